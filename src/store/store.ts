@@ -1,0 +1,42 @@
+export type Fields = Record<string, string>;
+
+/** Small records with a lifetime. Every method rejects with `StoreUnavailable` when the store does not answer. */
+export interface Records {
+  /** Creates or updates: sets these fields, removes those given as null, and restarts the lifetime. */
+  write(key: string, fields: Record<string, string | null>, ttlMs: number): Promise<void>;
+  /** As `write`, but only if the record exists. Answers all its fields afterwards. With no fields, it only renews. */
+  update(key: string, fields: Record<string, string | null>, ttlMs: number): Promise<Fields | undefined>;
+  read(key: string): Promise<Fields | undefined>;
+  /** Reads and deletes in one step: of any number of takers, one gets the record. */
+  take(key: string): Promise<Fields | undefined>;
+  /** Takes the lease if it is free, or renews it if `holder` has it. Answers who holds it now. */
+  lease(key: string, holder: string, ttlMs: number): Promise<string>;
+  /** Frees the lease, if `holder` has it. */
+  release(key: string, holder: string): Promise<void>;
+}
+
+/** Messages between the replicas of one deployment: at most once, and in order from one sender. */
+export interface Bus {
+  /** Random, of this process, in `[A-Za-z0-9]`. */
+  readonly replica: string;
+  /** Handles a topic, whether sent to this replica or to all. Answers the function that stops it. */
+  on<T>(topic: string, handle: (message: T) => void): () => void;
+  /** To one replica, which may be this one. False if it is not listening; rejects with `StoreUnavailable`. */
+  send(replica: string, topic: string, message: unknown): Promise<boolean>;
+  /** To every other replica. Resolves once published, or once that has failed: it never rejects. */
+  broadcast(topic: string, message: unknown): Promise<void>;
+  /** Called whenever listening resumes after a gap, in which messages may have been missed. */
+  onGap(handle: () => void): () => void;
+}
+
+export class StoreUnavailable extends Error {}
+
+export interface Store {
+  /** False for the in-memory twin, which no other process can see. */
+  readonly shared: boolean;
+  /** False while Redis is unreachable or frozen. Commands then fail at once. */
+  readonly up: boolean;
+  readonly records: Records;
+  readonly bus: Bus;
+  close(): Promise<void>;
+}
