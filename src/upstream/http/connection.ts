@@ -1,0 +1,145 @@
+import type { Socket } from "bun";
+import { Dial, type SocketListener } from "./dial.ts";
+import type { Exchange, Wire } from "./exchange.ts";
+import { ResponseParser } from "./response-parser.ts";
+import type { Route } from "./route.ts";
+
+/** For a server that names no timeout. The shortest common one is gunicorn's 2 s. */
+const DEFAULT_IDLE_MS = 1500;
+const MAX_IDLE_MS = 60_000;
+
+/** A request that crosses the server's idle close has an unknown outcome, so reuse stops well before it. */
+function idleAllowance(keepAlive: string | undefined): number {
+  const seconds = keepAlive && /\btimeout="?(\d+)/i.exec(keepAlive)?.[1];
+  if (!seconds) return DEFAULT_IDLE_MS;
+  const ms = Number(seconds) * 1000;
+  return Math.min(Math.max(ms - 1000, ms / 2), MAX_IDLE_MS);
+}
+
+export interface Pool {
+  release(connection: Connection): void;
+  forget(connection: Connection): void;
+  /** Takes back a request of which a reused connection wrote nothing. */
+  redial(exchange: Exchange, request: Buffer): void;
+}
+
+/** One socket, which carries one exchange at a time. */
+export class Connection implements SocketListener, Wire {
+  /** While idle: the `performance.now()` from which it must not be used. */
+  expiresAt = 0;
+  private readonly dial: Dial;
+  private socket: Socket | undefined;
+  private exchange: Exchange | undefined;
+  private parser: ResponseParser | undefined;
+  private unwritten: Buffer | undefined;
+  private reused = false;
+  private parsing = false;
+  private paused = false;
+
+  constructor(
+    route: Route,
+    connectTimeoutMs: number,
+    private readonly pool: Pool,
+  ) {
+    this.dial = new Dial(route, connectTimeoutMs, this);
+  }
+
+  start(exchange: Exchange, request: Buffer): void {
+    exchange.wire = this;
+    this.exchange = exchange;
+    this.parser = new ResponseParser(exchange);
+    this.unwritten = request;
+    this.socket?.ref();
+    this.drain();
+  }
+
+  /** Ends the connection, and fails its exchange if it has one. */
+  close(reason = "connection closed"): void {
+    const exchange = this.hangUp();
+    if (exchange) queueMicrotask(() => exchange.fail(reason));
+  }
+
+  abandon(): void {
+    // A handler often aborts on the last event of a stream. The rest of the bytes at hand may complete the reply.
+    if (!this.parsing) this.hangUp();
+  }
+
+  setPaused(paused: boolean): void {
+    if (paused === this.paused) return;
+    this.paused = paused;
+    if (paused) this.socket?.pause();
+    else this.socket?.resume();
+  }
+
+  ready(socket: Socket): void {
+    this.socket = socket;
+    this.drain();
+  }
+
+  drain(): void {
+    const { socket, exchange, unwritten } = this;
+    if (!socket || !exchange || !unwritten) return;
+    const written = socket.write(unwritten);
+    if (written > 0) {
+      exchange.sent = true;
+      this.unwritten = written < unwritten.length ? unwritten.subarray(written) : undefined;
+    } else if (written < 0 && !exchange.sent) {
+      this.closed();
+    }
+  }
+
+  data(bytes: Buffer): void {
+    const { exchange, parser } = this;
+    // Bytes that answer no request, such as a 408, would be taken for the next reply.
+    if (!exchange?.sent || !parser) {
+      this.close("the server spoke before the request");
+      return;
+    }
+    this.parsing = true;
+    parser.feed(bytes);
+    this.parsing = false;
+    if (this.exchange !== exchange) return;
+    if (parser.error !== undefined) this.close(`malformed reply: ${parser.error}`);
+    else if (parser.done) this.complete(exchange, parser);
+    else if (exchange.settled) this.hangUp();
+  }
+
+  closed(reason?: string): void {
+    const { parser, unwritten } = this;
+    const exchange = this.hangUp();
+    if (!exchange) return;
+    // This can be reached from a write inside `send`, which must not call the handler.
+    queueMicrotask(() => {
+      if (this.reused && unwritten && !exchange.sent) this.pool.redial(exchange, unwritten);
+      else if (reason === undefined && parser?.endsAtClose) exchange.end();
+      else exchange.fail(reason ?? "connection closed before the reply was complete");
+    });
+  }
+
+  private complete(exchange: Exchange, parser: ResponseParser): void {
+    if (parser.reusable && this.unwritten === undefined) {
+      this.detach();
+      this.setPaused(false);
+      this.socket?.unref();
+      this.reused = true;
+      this.expiresAt = performance.now() + idleAllowance(parser.headers["keep-alive"]);
+      this.pool.release(this);
+    } else {
+      this.hangUp();
+    }
+    exchange.end();
+  }
+
+  private detach(): Exchange | undefined {
+    const { exchange } = this;
+    if (exchange) exchange.wire = undefined;
+    this.exchange = this.parser = this.unwritten = undefined;
+    return exchange;
+  }
+
+  private hangUp(): Exchange | undefined {
+    this.dial.hangUp(this.unwritten !== undefined);
+    this.pool.forget(this);
+    return this.detach();
+  }
+}

@@ -1,0 +1,45 @@
+import { unescape as percentDecode } from "node:querystring";
+
+export interface ForwardProxy {
+  hostname: string;
+  port: number;
+  /** The `proxy-authorization` header line, or nothing. */
+  authorizationLine: string;
+}
+
+const LOOPBACK = /^(?:(?:.+\.)?localhost\.?|127(?:\.\d+){3}|\[::1\])$/;
+
+/** A URL's host as a socket takes it: an IPv6 address has no brackets. */
+export function hostnameOf(url: URL): string {
+  return url.hostname.replace(/^\[|\]$/g, "");
+}
+
+export function portOf(url: URL): number {
+  return Number(url.port || (url.protocol === "https:" ? 443 : 80));
+}
+
+/** A `NO_PROXY` entry is `*`, or a host that also stands for its subdomains, with or without a port. */
+function exempts(entry: string, origin: URL): boolean {
+  if (entry === "*") return true;
+  const suffix = `.${entry.replace(/^\*?\./, "")}`;
+  const spellings = [origin.hostname, hostnameOf(origin), `${origin.hostname}:${portOf(origin)}`];
+  return entry !== "" && spellings.some((spelling) => `.${spelling}`.endsWith(suffix));
+}
+
+/** The proxy that the environment names for an origin. Throws when the setting cannot be used. */
+export function proxyFor(origin: URL, env: Record<string, string | undefined>): ForwardProxy | undefined {
+  const variable = origin.protocol === "https:" ? "HTTPS_PROXY" : "HTTP_PROXY";
+  const setting = env[variable.toLowerCase()] || env[variable];
+  if (!setting || LOOPBACK.test(origin.hostname)) return undefined;
+  const exemptions = (env.no_proxy || env.NO_PROXY || "").toLowerCase().split(/[\s,]+/);
+  if (exemptions.some((entry) => exempts(entry, origin))) return undefined;
+
+  const url = URL.parse(setting.includes("://") ? setting : `http://${setting}`);
+  if (url?.protocol !== "http:") throw new Error(`${variable} must be an http:// URL`);
+  const credentials = Buffer.from(percentDecode(`${url.username}:${url.password}`)).toString("base64");
+  return {
+    hostname: hostnameOf(url),
+    port: portOf(url),
+    authorizationLine: url.username || url.password ? `proxy-authorization: Basic ${credentials}\r\n` : "",
+  };
+}

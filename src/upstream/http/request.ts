@@ -1,0 +1,51 @@
+import { HttpError, type HttpRequest } from "./types.ts";
+
+const TARGET = /^\/[!-~]*$/;
+const NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+const VALUE = /^[\t -~\x80-\xff]*$/;
+
+/** These say how the message is framed and what becomes of the connection, which is the client's business alone. */
+const IGNORED = new Set([
+  "accept-encoding",
+  "connection",
+  "content-length",
+  "expect",
+  "keep-alive",
+  "te",
+  "trailer",
+  "transfer-encoding",
+  "upgrade",
+]);
+
+/** What all requests to one origin have in common. */
+export interface Addressing {
+  host: string;
+  /** The origin, when the request goes to a forward proxy; otherwise empty. */
+  targetPrefix: string;
+  /** Whole header lines. */
+  extraLines: string;
+}
+
+/** The bytes of a request, or why it cannot be sent. Values may be secrets, so no error quotes one. */
+export function encodeRequest(request: HttpRequest, addressing: Addressing): Buffer | HttpError {
+  const { method, target, headers, body = "" } = request;
+  if (!TARGET.test(target)) return new HttpError("invalid request path", false);
+  let host = addressing.host;
+  let lines = addressing.extraLines;
+  for (const key in headers) {
+    const value = headers[key] ?? "";
+    if (!NAME.test(key)) return new HttpError("invalid header name", false);
+    const name = key.toLowerCase();
+    if (!VALUE.test(value)) return new HttpError(`invalid value for header ${name}`, false);
+    if (name === "host") host = value;
+    else if (!IGNORED.has(name)) lines += `${name}: ${value}\r\n`;
+  }
+  const bodyBytes = Buffer.byteLength(body);
+  if (bodyBytes > 0 || method === "POST") lines += `content-length: ${bodyBytes}\r\n`;
+  const start = `${method} ${addressing.targetPrefix}${target} HTTP/1.1\r\n`;
+  const head = `${start}host: ${host}\r\naccept-encoding: identity\r\n${lines}\r\n`;
+  const bytes = Buffer.allocUnsafe(head.length + bodyBytes);
+  bytes.write(head, 0, "latin1");
+  bytes.write(body, head.length);
+  return bytes;
+}

@@ -1,0 +1,149 @@
+export interface ResponseSink {
+  head(status: number, headers: Record<string, string>): void;
+  data(chunk: Buffer): void;
+}
+
+/** The bound on a head, on the trailers, and on one chunk-size line. */
+const MAX_HEAD_BYTES = 64 * 1024;
+
+const STATUS_LINE = /^HTTP\/1\.[01] [1-9]\d\d(?: |$)/;
+const FIELD_LINE = /^[\w!#$%&'*+.^`|~-]+:[\t -~\x80-\xff]*$/;
+const CHUNK_SIZE = /^[0-9a-f]{1,13}[ \t]*(?:;|$)/i;
+// RFC 9110 section 8.6 lets a repeated content-length stand when every value is the same.
+const CONTENT_LENGTH = /^(\d{1,15})(?:, ?\1)*$/;
+
+type State = "status" | "field" | "body" | "size" | "chunk" | "chunk-end" | "trailer" | "until-close" | "done";
+
+/** Reads one HTTP/1.x response (RFC 9112), however its bytes are split. Body bytes are passed on without a copy. */
+export class ResponseParser {
+  /** Why the reply is malformed. Once it is set, nothing more is read. */
+  error: string | undefined;
+  /** Whether another request may follow this reply on its connection. */
+  reusable = false;
+  // No prototype: the server chooses the names.
+  headers: Record<string, string> = Object.create(null);
+  private state: State = "status";
+  private status = 0;
+  private http10 = false;
+  private partialLine = "";
+  private room = MAX_HEAD_BYTES;
+  private remaining = 0;
+
+  constructor(private readonly sink: ResponseSink) {}
+
+  get done(): boolean {
+    return this.state === "done";
+  }
+
+  /** True in a body that has no length, which the server ends by closing the connection. */
+  get endsAtClose(): boolean {
+    return this.state === "until-close";
+  }
+
+  feed(bytes: Buffer): void {
+    let at = 0;
+    while (at < bytes.length && this.error === undefined) {
+      if (this.state === "done") {
+        this.reusable = false;
+        return;
+      }
+      const inBody = this.state === "body" || this.state === "chunk" || this.state === "until-close";
+      at = inBody ? this.readBody(bytes, at) : this.readLine(bytes, at);
+    }
+  }
+
+  private readBody(bytes: Buffer, from: number): number {
+    const length = Math.min(this.remaining, bytes.length - from);
+    this.remaining -= length;
+    if (this.remaining === 0) this.enter(this.state === "chunk" ? "chunk-end" : "done");
+    this.sink.data(bytes.subarray(from, from + length));
+    return from + length;
+  }
+
+  private readLine(bytes: Buffer, from: number): number {
+    const newline = bytes.indexOf(10, from);
+    const next = newline < 0 ? bytes.length : newline + 1;
+    this.room -= next - from;
+    if (this.room < 0) {
+      this.error = `headers are over ${MAX_HEAD_BYTES / 1024} KiB`;
+    } else if (newline < 0) {
+      this.partialLine += bytes.toString("latin1", from);
+    } else {
+      const line = this.partialLine + bytes.toString("latin1", from, newline);
+      this.partialLine = "";
+      this.error = this.takeLine(line.endsWith("\r") ? line.slice(0, -1) : line);
+    }
+    return next;
+  }
+
+  private enter(state: State): undefined {
+    this.state = state;
+    this.room = MAX_HEAD_BYTES;
+  }
+
+  /** Answers what is wrong with the line, if anything. */
+  private takeLine(line: string): string | undefined {
+    switch (this.state) {
+      case "status":
+        if (!STATUS_LINE.test(line)) return "not HTTP/1.1";
+        this.http10 = line[7] === "0";
+        this.status = Number(line.slice(9, 12));
+        return this.enter("field");
+      case "field":
+        return line === "" ? this.endHead() : this.takeField(line);
+      case "size":
+        if (!CHUNK_SIZE.test(line)) return "bad chunk size";
+        this.remaining = Number.parseInt(line, 16);
+        return this.enter(this.remaining === 0 ? "trailer" : "chunk");
+      case "chunk-end":
+        return line === "" ? this.enter("size") : "a chunk is longer than its size";
+      default:
+        if (line === "") return this.enter("done");
+        return FIELD_LINE.test(line) ? undefined : "bad trailer";
+    }
+  }
+
+  private takeField(line: string): string | undefined {
+    if (!FIELD_LINE.test(line)) return "bad header";
+    const colon = line.indexOf(":");
+    const name = line.slice(0, colon).toLowerCase();
+    const value = line.slice(colon + 1).trim();
+    const earlier = this.headers[name];
+    this.headers[name] = earlier === undefined ? value : `${earlier}, ${value}`;
+    return undefined;
+  }
+
+  private endHead(): string | undefined {
+    const { status, headers } = this;
+    if (status === 101) return "an upgrade that was not asked for";
+    if (status < 200) {
+      this.headers = Object.create(null);
+      return this.enter("status");
+    }
+    const error = this.enterBody();
+    if (error !== undefined) return error;
+    const { connection = "" } = headers;
+    const persistent = !/\bclose\b/i.test(connection) && (!this.http10 || /\bkeep-alive\b/i.test(connection));
+    this.reusable = persistent && !this.endsAtClose;
+    this.sink.head(status, headers);
+    return undefined;
+  }
+
+  private enterBody(): string | undefined {
+    if (this.status === 204 || this.status === 304) return this.enter("done");
+    const coding = this.headers["transfer-encoding"];
+    const length = this.headers["content-length"];
+    if (coding !== undefined) {
+      // RFC 9112 section 6.3: the two together are how one reply is smuggled inside another.
+      if (length !== undefined) return "both transfer-encoding and content-length";
+      return coding.toLowerCase() === "chunked" ? this.enter("size") : "unsupported transfer-encoding";
+    }
+    if (length === undefined) {
+      this.remaining = Number.POSITIVE_INFINITY;
+      return this.enter("until-close");
+    }
+    if (!CONTENT_LENGTH.test(length)) return "bad content-length";
+    this.remaining = Number.parseInt(length, 10);
+    return this.enter(this.remaining === 0 ? "done" : "body");
+  }
+}
