@@ -1,0 +1,64 @@
+import { existsSync } from "node:fs";
+import { Command } from "commander";
+import { type Loaded, loadConfig } from "../config/load.ts";
+import { formatProblem } from "../config/problem.ts";
+import { setSecrets } from "../telemetry/redact.ts";
+
+/** The command line is wrong: exit 2. */
+export class UsageError extends Error {}
+
+export interface CommonOptions {
+  config?: string;
+  json?: boolean;
+}
+
+const DEFAULT_FILES = ["switchyard.yaml", "switchyard.yml", "switchyard.json", "switchyard.jsonc"];
+
+/** A command with the options that all share. */
+export function command(name: string, description: string): Command {
+  return new Command(name)
+    .description(description)
+    .option("-c, --config <file>", "the config file (default: $SWITCHYARD_CONFIG, else switchyard.yaml)")
+    .option("--json", "print JSON")
+    .exitOverride();
+}
+
+export function configPath(options: CommonOptions): string {
+  const path = options.config ?? process.env.SWITCHYARD_CONFIG ?? DEFAULT_FILES.find((file) => existsSync(file));
+  if (!path) throw new UsageError("No config: pass --config FILE, or put switchyard.yaml in this folder.");
+  return path;
+}
+
+/** Loads the config, and prints its warnings on stderr. */
+export async function readConfig(options: CommonOptions): Promise<Loaded> {
+  const loaded = await loadConfig(configPath(options));
+  setSecrets(loaded.secrets);
+  for (const warning of loaded.warnings) console.error(`warning: ${formatProblem(warning)}`);
+  return loaded;
+}
+
+export function print(text: string): void {
+  console.log(text);
+}
+
+export function printJson(value: unknown): void {
+  print(JSON.stringify(value, null, 2));
+}
+
+/** Text from callers and upstreams must not steer the terminal. Line feeds and tabs pass only if `multiline`. */
+export function printable(text: string, multiline = false): string {
+  return text.replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, (char) =>
+    multiline && (char === "\n" || char === "\t") ? char : `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
+export function table(rows: string[][]): string {
+  const cells = rows.map((row) => row.map((cell) => printable(cell)));
+  const widths: number[] = [];
+  for (const row of cells) {
+    for (const [column, cell] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, Bun.stringWidth(cell));
+  }
+  const padded = (cell: string, column: number): string =>
+    cell + " ".repeat((widths[column] ?? 0) - Bun.stringWidth(cell));
+  return cells.map((row) => row.map(padded).join("  ").trimEnd()).join("\n");
+}

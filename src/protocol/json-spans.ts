@@ -1,0 +1,38 @@
+export const QUOTE = 34;
+const BACKSLASH = 92;
+const COMMA = 44;
+const COLON = 58;
+
+/** Where the string that opens at `open` closes. Jumping from quote to quote makes large text and base64 nearly free. */
+export function endOfString(text: string, open: number): number {
+  for (let at = text.indexOf('"', open + 1); at >= 0; at = text.indexOf('"', at + 1)) {
+    let backslashes = 0;
+    while (text.charCodeAt(at - 1 - backslashes) === BACKSLASH) backslashes++;
+    if (backslashes % 2 === 0) return at;
+  }
+  return text.length;
+}
+
+/** Calls `visit` with the key and the value's text of each direct member of an object. `text` must be valid JSON. */
+export function eachMember(text: string, visit: (key: string, value: string) => void): void {
+  let depth = 0;
+  let key: string | undefined;
+  let valueStart = 0;
+  for (let at = 0; at < text.length; at++) {
+    const code = text.charCodeAt(at);
+    if (code === QUOTE) {
+      const end = endOfString(text, at);
+      if (key === undefined) {
+        key = text.slice(at + 1, end);
+        if (key.includes("\\")) key = JSON.parse(`"${key}"`) as string;
+      }
+      at = end;
+    } else if ((code | 32) === 123) depth++;
+    else if (code === COLON) {
+      if (depth === 1) valueStart = at + 1;
+    } else if (((code | 32) === 125 && --depth === 0) || (code === COMMA && depth === 1)) {
+      if (key !== undefined) visit(key, text.slice(valueStart, at).trim());
+      key = undefined;
+    }
+  }
+}

@@ -1,0 +1,76 @@
+import { endOfString, QUOTE } from "./json-spans.ts";
+
+export type JsonObject = Record<string, unknown>;
+
+/** A number that JavaScript would write differently from how it arrived. `JSON.stringify` writes it as it came. */
+export interface RawNumber {
+  readonly rawJSON: string;
+}
+
+const raw = JSON as unknown as { rawJSON(text: string): RawNumber; isRawJSON(value: unknown): value is RawNumber };
+
+export const isRawNumber = raw.isRawJSON;
+
+export function isObject(value: unknown): value is JsonObject {
+  return typeof value === "object" && value !== null && !Array.isArray(value) && !isRawNumber(value);
+}
+
+/** The value if it is an object, else an empty one: for reading optional parts of a message. */
+export function objectOf(value: unknown): JsonObject {
+  return isObject(value) ? value : {};
+}
+
+export function objectsOf(value: unknown): JsonObject[] {
+  return Array.isArray(value) ? value.filter(isObject) : [];
+}
+
+export class TooDeep extends Error {}
+
+const isDigit = (code: number): boolean => code >= 48 && code <= 57;
+const isNumberPart = (code: number): boolean =>
+  isDigit(code) || code === 46 || code === 45 || code === 43 || (code | 32) === 101;
+
+/** Whether every number survives a trip through a double. Throws `TooDeep` on the way. */
+function survivesPlainParse(text: string, maxDepth: number): boolean {
+  let depth = 0;
+  let survives = true;
+  for (let at = 0; at < text.length; at++) {
+    const code = text.charCodeAt(at);
+    if (code === QUOTE) at = endOfString(text, at);
+    else if ((code | 32) === 123) {
+      if (++depth > maxDepth) throw new TooDeep(`JSON is nested more than ${maxDepth} deep (limits.jsonDepth)`);
+    } else if ((code | 32) === 125) depth--;
+    else if (survives && (isDigit(code) || code === 45)) {
+      const start = at;
+      while (isNumberPart(text.charCodeAt(at + 1))) at++;
+      const literal = text.slice(start, at + 1);
+      survives = String(Number(literal)) === literal;
+    }
+  }
+  return survives;
+}
+
+function keepLiteral(_key: string, value: unknown, context?: { source?: string }): unknown {
+  const literal = context?.source;
+  return typeof value === "number" && literal !== undefined && String(value) !== literal ? raw.rawJSON(literal) : value;
+}
+
+/** Parses so that `JSON.stringify` gives every number back as written. The reviver is slow, so it runs only if needed. */
+export function parseExact(text: string, maxDepth = Number.POSITIVE_INFINITY): unknown {
+  return survivesPlainParse(text, maxDepth) ? JSON.parse(text) : JSON.parse(text, keepLiteral);
+}
+
+/** JSON with sorted keys: equal for equal values, however they were laid out. */
+export function canonical(value: unknown): string {
+  if (Array.isArray(value)) return `[${value.map(canonical).join(",")}]`;
+  if (!isObject(value)) return JSON.stringify(value) ?? "null";
+  let members = "";
+  for (const key of Object.keys(value).sort()) {
+    if (value[key] !== undefined) members += `${members && ","}${JSON.stringify(key)}:${canonical(value[key])}`;
+  }
+  return `{${members}}`;
+}
+
+export function digest(text: string): string {
+  return Bun.SHA256.hash(text, "hex");
+}
