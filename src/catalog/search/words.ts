@@ -1,14 +1,3 @@
-/** English function words, and the pieces that an apostrophe leaves behind. */
-const STOP_WORDS = new Set(
-  `a about above after again against all also am an and any are aren as at be because been before being below between
-  both but by can cannot could couldn d did didn do does doesn doing don down during each few for from further had hadn
-  has hasn have haven having he her here hers herself him himself his how i if in into is isn it its itself just ll m
-  may me might more most must my myself no nor not now of off on once only or other ought our ours ourselves out over
-  own re s same shall she should shouldn so some such t than that the their theirs them themselves then there these
-  they this those through to too under until up us ve very was wasn we were weren what when where which while who whom
-  why will with won would wouldn you your yours yourself yourselves`.split(/\s+/),
-);
-
 const UNSPACED = String.raw`\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{sc=Hangul}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}`;
 
 /** An acronym (`HTTP` of `HTTPServer`, `URLs`), a word, or a number. */
@@ -32,10 +21,6 @@ export function words(text: string): string[] {
     else found.push(run.toLowerCase());
   }
   return found;
-}
-
-export function isStopWord(word: string): boolean {
-  return STOP_WORDS.has(word);
 }
 
 function asciiWords(text: string): string[] {
