@@ -1,4 +1,20 @@
 import pino from "pino";
+import { LineWriter } from "./line-writer.ts";
+import { scrub } from "./redact.ts";
 
-/** The process's log: JSON lines on stderr. */
-export const log = pino({ base: null }, process.stderr);
+const stderr = new LineWriter(2);
+
+/** The process's log: JSON lines on stderr, with known secrets removed. */
+export const log = pino(
+  { base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters: { level: (level) => ({ level }) } },
+  { write: (line) => stderr.write(scrub(line)) },
+);
+
+/** Lines are written in batches, so await this before `process.exit`. It takes two seconds at most. */
+export function flushLog(): Promise<void> {
+  return stderr.flush();
+}
+
+export function droppedLogLines(): number {
+  return stderr.dropped;
+}

@@ -1,0 +1,100 @@
+import { type Matcher, matcher } from "../config/pattern.ts";
+import { REDACTED, scrubWith } from "./redact.ts";
+
+/** In characters of JSON. The value that crosses it is the last one. */
+const MAX_ARGUMENTS = 16 * 1024;
+const MAX_TEXT = 2048;
+/** Text is scrubbed before it is cut, this far past the cut, so that a cut leaves no half of a secret. */
+const SCRUB_MARGIN = 16 * 1024;
+
+/** Matched against a key's letters and digits, so that `api_key`, `apiKey` and `X-Api-Key` are one name. */
+const isCredentialKey = matcher([
+  "*password*",
+  "*passwd*",
+  "*passphrase*",
+  "*secret*",
+  "*token",
+  "*authorization*",
+  "*apikey*",
+  "*accesskey*",
+  "*privatekey*",
+  "*credential*",
+  "*cookie*",
+  "auth",
+  "bearer",
+  "jwt",
+  "pwd",
+]);
+
+/** Tells the keys whose values are left out: the built-in ones, and those that fit `audit.redact`. */
+export function sensitiveKeys(patterns: readonly string[]): Matcher {
+  const isListed = matcher(patterns.map((pattern) => pattern.toLowerCase()));
+  return (key) => {
+    const name = key.toLowerCase();
+    return isListed(name) || isCredentialKey(name.replace(/[^a-z0-9]/g, ""));
+  };
+}
+
+/** A caller's text as a JSON string of bounded length, without secrets or the caller's own token. */
+export function quote(text: string, token: string | undefined): string {
+  if (text.length <= MAX_TEXT) return JSON.stringify(scrubWith(text, token));
+  const start = scrubWith(text.slice(0, MAX_TEXT + SCRUB_MARGIN), token).slice(0, MAX_TEXT);
+  return JSON.stringify(`${start.toWellFormed()}…`);
+}
+
+/** The `arguments` field of an audit line, followed by `argumentsTruncated` when something was left out for size. */
+export function argumentsField(args: unknown, isSensitive: Matcher, token: string | undefined): string {
+  let json = "";
+  let truncated = false;
+
+  function hasRoom(): boolean {
+    truncated ||= json.length >= MAX_ARGUMENTS;
+    return json.length < MAX_ARGUMENTS;
+  }
+
+  function addText(text: string): void {
+    truncated ||= text.length > MAX_TEXT;
+    json += quote(text, token);
+  }
+
+  function addArray(items: unknown[]): void {
+    json += "[";
+    for (let index = 0; index < items.length && hasRoom(); index++) {
+      if (index > 0) json += ",";
+      add(items[index]);
+    }
+    json += "]";
+  }
+
+  function addObject(object: Record<string, unknown>): void {
+    let separator = "";
+    json += "{";
+    for (const key of Object.keys(object)) {
+      if (!hasRoom()) break;
+      json += separator;
+      separator = ",";
+      addText(key);
+      json += ":";
+      add(isSensitive(key) ? REDACTED : object[key]);
+    }
+    json += "}";
+  }
+
+  function add(value: unknown): void {
+    if (typeof value === "string") addText(value);
+    else if (Array.isArray(value)) addArray(value);
+    else if (typeof value === "object" && value !== null && !isRawJson(value))
+      addObject(value as Record<string, unknown>);
+    else {
+      // A raw number can have any number of digits.
+      const literal = JSON.stringify(value ?? null);
+      if (literal.length > MAX_TEXT) addText(literal);
+      else json += literal;
+    }
+  }
+
+  add(args);
+  return `,"arguments":${json}${truncated ? ',"argumentsTruncated":true' : ""}`;
+}
+
+const { isRawJSON: isRawJson } = JSON as JSON & { isRawJSON(value: unknown): boolean };

@@ -1,0 +1,100 @@
+import type { Matcher } from "../config/pattern.ts";
+import type { Config } from "../config/schema.ts";
+import { MICROS } from "../config/units.ts";
+import type { Caller } from "../protocol/caller.ts";
+import { canonical, digest } from "../protocol/json.ts";
+import { argumentsField, quote, sensitiveKeys } from "./audit-arguments.ts";
+import { LineWriter } from "./line-writer.ts";
+import { log } from "./log.ts";
+
+export interface AuditEntry {
+  /** Milliseconds since the epoch. */
+  time: number;
+  caller: Caller;
+  method: string;
+  id: string;
+  outcome: string;
+  durationMs: number;
+  /** In millionths, net of any refund. */
+  cost: number;
+  traceId?: string;
+  /** The budget that refused the call. */
+  budget?: string;
+  /** The budgets in `observe` mode that would have refused it. */
+  observed?: string[];
+  round?: number;
+  args: unknown;
+}
+
+function openOutput(file: string): LineWriter {
+  try {
+    return new LineWriter(file === "-" ? 1 : file, (error) => {
+      log.error({ file, error: error.message }, "cannot write the audit log");
+    });
+  } catch (error) {
+    throw new Error(`Cannot open the audit file ${file} (audit.file): ${(error as Error).message}`, { cause: error });
+  }
+}
+
+/** The audit log: one JSON line for each call. Lines are built by hand, since every call pays for one. */
+export class Audit {
+  private readonly output: LineWriter | undefined;
+  private readonly isSensitive: Matcher;
+  private readonly callers = new WeakMap<Caller, string>();
+  private second = Number.NaN;
+  private secondText = "";
+
+  constructor(private readonly config: Config["audit"]) {
+    this.output = config.file === false ? undefined : openOutput(config.file);
+    this.isSensitive = sensitiveKeys(config.redact);
+  }
+
+  /** Lines lost because the output did not keep up. */
+  get dropped(): number {
+    return this.output?.dropped ?? 0;
+  }
+
+  write(entry: AuditEntry): void {
+    if (this.output === undefined) return;
+    const { caller } = entry;
+    let line = `{"v":1,"time":"${this.isoTime(entry.time)}",${this.callerFields(caller)}`;
+    line += `,"method":${JSON.stringify(entry.method)},"id":${quote(entry.id, caller.token)}`;
+    line += `,"outcome":${JSON.stringify(entry.outcome)},"durationMs":${Math.round(entry.durationMs * 100) / 100}`;
+    // A cost has at most 15 digits, so the shortest text of this quotient is its exact decimal.
+    line += `,"cost":${entry.cost / MICROS}`;
+    if (entry.traceId !== undefined) line += `,"traceId":${JSON.stringify(entry.traceId)}`;
+    if (entry.budget !== undefined) line += `,"budget":${JSON.stringify(entry.budget)}`;
+    if (entry.observed?.length) line += `,"observed":${JSON.stringify(entry.observed)}`;
+    if (entry.round !== undefined) line += `,"round":${entry.round}`;
+    this.output.write(`${line}${this.argumentFields(entry.args ?? {}, caller)}}\n`);
+  }
+
+  async close(): Promise<void> {
+    await this.output?.close();
+    if (this.dropped > 0) log.warn({ dropped: this.dropped }, "audit lines were dropped");
+  }
+
+  private isoTime(time: number): string {
+    const second = Math.floor(time / 1000);
+    if (second !== this.second) {
+      this.second = second;
+      this.secondText = new Date(second * 1000).toISOString().slice(0, -4);
+    }
+    return `${this.secondText}${String(Math.floor(time) % 1000).padStart(3, "0")}Z`;
+  }
+
+  private callerFields(caller: Caller): string {
+    let fields = this.callers.get(caller);
+    if (fields === undefined) {
+      const { id, groups, key, issuer } = caller;
+      fields = JSON.stringify({ caller: id, groups, key, issuer }).slice(1, -1);
+      this.callers.set(caller, fields);
+    }
+    return fields;
+  }
+
+  private argumentFields(args: unknown, caller: Caller): string {
+    if (this.config.arguments === "digest") return `,"argumentsDigest":"${digest(canonical(args))}"`;
+    return this.config.arguments === "full" ? argumentsField(args, this.isSensitive, caller.token) : "";
+  }
+}

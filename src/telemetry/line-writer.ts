@@ -1,0 +1,150 @@
+import { closeSync, constants, fstatSync, openSync, type Stats, write } from "node:fs";
+import { stat } from "node:fs/promises";
+
+/** In characters. It covers the lines that wait and the batch that is being written. */
+const MAX_BUFFERED = 4 * 1024 * 1024;
+const BATCH_MS = 20;
+const FULL_PIPE_RETRY_MS = 5;
+const ERROR_RETRY_MS = 250;
+const FLUSH_MS = 2000;
+
+const APPEND = constants.O_WRONLY | constants.O_APPEND | constants.O_CREAT | constants.O_NONBLOCK;
+const FILE_MODE = 0o640;
+
+/**
+ * The latest batch for each output. With `2>&1` the log and the audit share one pipe, which may take a batch
+ * in pieces; they take turns so that neither lands inside a line of the other.
+ */
+const turns = new Map<string, Promise<void>>();
+
+function identityOf({ dev, ino }: Stats): string {
+  return `${dev}:${ino}`;
+}
+
+function writeSome(fd: number, bytes: Buffer): Promise<number> {
+  return new Promise((resolve, reject) => {
+    write(fd, bytes, (error, written) => (error ? reject(error) : resolve(written)));
+  });
+}
+
+/** Does not keep the process alive, or an output that nobody reads would. */
+function pause(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms).unref());
+}
+
+async function waitAtMost(ms: number, work: Promise<void>): Promise<void> {
+  const deadline = Promise.withResolvers<void>();
+  const timer = setTimeout(deadline.resolve, ms);
+  await Promise.race([work, deadline.promise]).finally(() => clearTimeout(timer));
+}
+
+/** Writes lines, whole and in order, without ever making the event loop wait. Past its bound it drops and counts. */
+export class LineWriter {
+  dropped = 0;
+  private fd: number;
+  private identity: string;
+  private readonly path: string | undefined;
+  private waiting = "";
+  private buffered = 0;
+  private timer: Timer | undefined;
+  private writing: Promise<void> | undefined;
+  private failing = false;
+  private closed = false;
+
+  /** `output` is a descriptor, or a file to append to. `onError` hears of the first of each run of failed writes. */
+  constructor(
+    output: number | string,
+    private readonly onError?: (error: Error) => void,
+  ) {
+    this.path = typeof output === "string" ? output : undefined;
+    this.fd = typeof output === "string" ? openSync(output, APPEND, FILE_MODE) : output;
+    const stats = fstatSync(this.fd);
+    this.identity = identityOf(stats);
+    // Opening a sink makes the descriptor non-blocking. Otherwise a full pipe holds a thread of Bun's small pool, and
+    // two of them can stop all file access.
+    if (stats.isFIFO() || stats.isSocket()) Bun.file(this.fd).writer().end();
+  }
+
+  /** `line` ends in a newline. */
+  write(line: string): void {
+    if (this.closed || this.buffered + line.length > MAX_BUFFERED) {
+      this.dropped++;
+      return;
+    }
+    this.waiting += line;
+    this.buffered += line.length;
+    if (this.writing === undefined) this.timer ??= setTimeout(() => this.startBatch(), BATCH_MS);
+  }
+
+  /** Waits until the lines so far are written, or for two seconds. */
+  flush(): Promise<void> {
+    return waitAtMost(FLUSH_MS, this.writeAll());
+  }
+
+  /** Flushes. What could not be written by then counts as dropped. */
+  async close(): Promise<void> {
+    await this.flush();
+    if (this.closed) return;
+    this.closed = true;
+    // The descriptor's number must not be reused under a write that is still running.
+    const released = this.writeAll().then(() => {
+      if (this.path !== undefined) closeSync(this.fd);
+    });
+    await waitAtMost(2 * ERROR_RETRY_MS, released);
+  }
+
+  private async writeAll(): Promise<void> {
+    await this.writing;
+    this.startBatch();
+    await this.writing;
+  }
+
+  private startBatch(): void {
+    clearTimeout(this.timer);
+    this.timer = undefined;
+    if (this.writing !== undefined || this.waiting === "") return;
+    const text = this.waiting;
+    this.waiting = "";
+    const key = this.path ?? this.identity;
+    this.writing = (async () => {
+      await turns.get(key);
+      await this.writeBatch(Buffer.from(text));
+      this.buffered -= text.length;
+      if (turns.get(key) === this.writing) turns.delete(key);
+      this.writing = undefined;
+      if (this.buffered > MAX_BUFFERED / 16) this.startBatch();
+      else if (this.waiting !== "") this.timer = setTimeout(() => this.startBatch(), BATCH_MS);
+    })();
+    turns.set(key, this.writing);
+  }
+
+  /** Never rejects. A full disk or a missing folder may pass, so the batch is kept and tried again. */
+  private async writeBatch(batch: Buffer): Promise<void> {
+    let rest = batch;
+    while (rest.length > 0 && !this.closed) {
+      try {
+        if (rest === batch) await this.followRotation();
+        rest = rest.subarray(await writeSome(this.fd, rest));
+        this.failing = false;
+      } catch (error) {
+        const { code } = error as NodeJS.ErrnoException;
+        if (code !== "EAGAIN" && !this.failing) {
+          this.failing = true;
+          this.onError?.(error as Error);
+        }
+        if (code === "EPIPE" || code === "EBADF") break;
+        await pause(code === "EAGAIN" ? FULL_PIPE_RETRY_MS : ERROR_RETRY_MS);
+      }
+    }
+    for (let at = rest.indexOf(10); at >= 0; at = rest.indexOf(10, at + 1)) this.dropped++;
+  }
+
+  private async followRotation(): Promise<void> {
+    if (this.path === undefined) return;
+    if ((await stat(this.path).then(identityOf, () => undefined)) === this.identity) return;
+    const fd = openSync(this.path, APPEND, FILE_MODE);
+    closeSync(this.fd);
+    this.fd = fd;
+    this.identity = identityOf(fstatSync(fd));
+  }
+}
