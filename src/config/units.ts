@@ -20,12 +20,20 @@ export const duration = scaled(
   "expected a duration with its unit, such as 500ms, 30s, 5m, 1h or 1d",
 );
 
+/** A timer fires at once when given more than 2^31 - 1 ms. */
+export const delay = duration.refine((ms) => ms < 2 ** 31, { error: "must be at most 24d" });
+
+export const timeout = delay.refine((ms) => ms > 0, { error: "must be above zero" });
+
+/** The length of a sliding window, for which no timer runs. */
+export const period = duration.refine((ms) => ms > 0 && ms <= 366 * 86_400_000, { error: "must be from 1ms to 366d" });
+
 /** Text such as `16MiB`, in bytes. */
 export const size = scaled(
   /^(\d+(?:\.\d+)?) ?(B|[kKMG]i?B)$/,
   BYTES_PER,
   "expected a size with its unit, such as 512KiB or 16MiB",
-);
+).refine((bytes) => bytes > 0, { error: "must be above zero" });
 
 /** Costs and `spend` limits are held as whole millionths, so that sums are exact. */
 export const MICROS = 1_000_000;
@@ -38,11 +46,18 @@ export const amount = z
   .refine((value) => Number(value.toFixed(6)) === value, { error: "at most six decimal places" })
   .transform((value) => Math.round(value * MICROS));
 
+function addressMistake({ input }: { input?: unknown }): string {
+  const port = /^:?(\d{1,5})$/.exec(String(input))?.[1];
+  if (port === undefined) return "expected host:port, such as 127.0.0.1:8080 or [::1]:8080";
+  return `needs a host: write 127.0.0.1:${port} for this machine only, or 0.0.0.0:${port} for every interface`;
+}
+
 /** `host:port`. Port 0 takes any free port. */
 export const address = z
-  .string()
-  .regex(/^(\[[0-9a-fA-F:.]+\]|[^\s:/]+):\d{1,5}$/, { error: "expected host:port, such as 127.0.0.1:8080" })
+  .string({ error: addressMistake })
+  .regex(/^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$/, { error: addressMistake })
   .transform((text) => {
     const colon = text.lastIndexOf(":");
     return { host: text.slice(0, colon).replace(/^\[|\]$/g, ""), port: Number(text.slice(colon + 1)) };
-  });
+  })
+  .refine(({ port }) => port <= 65_535, { error: "the port must be at most 65535" });

@@ -1,0 +1,34 @@
+import type { Draft } from "../decode.ts";
+import type { Config, RedisConfig } from "../schema.ts";
+import type { Spot } from "../spot.ts";
+import { checkPem, exactlyOne } from "./values.ts";
+
+function checkRedis(redis: Draft<RedisConfig>, spot: Spot): void {
+  if (spot.givenOf("url", "sentinel", "cluster").length > 0) exactlyOne(spot, ["url", "sentinel", "cluster"]);
+  else if (spot.givenOf("username", "password", "tls").length > 0) {
+    spot.warn("has no url, sentinel or cluster, so budgets and sessions are kept in memory");
+  }
+  for (const kind of ["sentinel", "cluster"] as const) {
+    for (const [{ port }, node] of spot.at(kind).at("nodes").each(redis[kind]?.nodes)) {
+      if (port === 0) node.error("the port must be from 1 to 65535");
+    }
+  }
+  const tls = spot.at("tls");
+  for (const key of ["ca", "cert", "key"] as const) checkPem(redis.tls?.[key], tls.at(key));
+  if (tls.givenOf("cert", "key").length === 1) tls.error("a client certificate needs both cert and key");
+}
+
+export function checkNetwork({ listen, admin, publicUrl, allowedHosts, redis }: Draft<Config>, root: Spot): void {
+  if (listen?.port && listen.port === admin?.listen?.port && listen.host === admin.listen.host) {
+    const spot = root.at("listen").given ? root.at("listen") : root.at("admin").at("listen");
+    spot.error("listen and admin.listen are the same address; give one of them another port");
+  }
+  const url = publicUrl === undefined ? null : URL.parse(publicUrl);
+  if (url && (url.username || url.password || url.search || url.hash)) {
+    root.at("publicUrl").error("cannot hold a user, a query or a fragment; write it as https://mcp.example.com");
+  }
+  for (const [host, spot] of root.at("allowedHosts").each(allowedHosts)) {
+    if (host.includes("/")) spot.error("expected a host name with no scheme or path, such as mcp.example.com");
+  }
+  if (redis) checkRedis(redis, root.at("redis"));
+}

@@ -1,0 +1,77 @@
+import { compileCondition } from "../condition.ts";
+import type { Draft } from "../decode.ts";
+import type { BudgetConfig, Config } from "../schema.ts";
+import type { Spot } from "../spot.ts";
+import { didYouMean } from "../suggest.ts";
+import { exactlyOne, once } from "./values.ts";
+
+const UNITS = ["calls", "spend", "concurrent"] as const;
+
+/** The id that was probably meant by an exposed name, a bare upstream or a bare tool. */
+function asId(pattern: string, upstreams: string[]): string {
+  if (pattern.includes("__")) return pattern.replace("__", "/");
+  return upstreams.includes(pattern) ? `${pattern}/*` : `*/${pattern}`;
+}
+
+function checkPatterns(patterns: Draft<string[]> | undefined, list: Spot, upstreams: string[]): void {
+  for (const [pattern, spot] of list.each(patterns)) {
+    const [, head = "", next] = /^([^/*]*)([/*])?/.exec(pattern) ?? [];
+    const fix = `ids are <upstream>/<tool>; did you mean "${asId(pattern, upstreams)}"?`;
+    if (next === undefined) spot.error(`can match nothing: ${fix}`);
+    else if (next === "*" && !upstreams.some((name) => name.startsWith(head))) spot.warn(`matches nothing: ${fix}`);
+    else if (next === "/" && !upstreams.includes(head)) {
+      spot.warn(`matches nothing: no upstream is named "${head}"${didYouMean(head, upstreams)}`);
+    }
+  }
+}
+
+function checkCondition(source: string, spot: Spot): void {
+  try {
+    compileCondition(source);
+  } catch (error) {
+    spot.error(`not a valid CEL condition on args and caller: ${(error as Error).message}`);
+  }
+}
+
+function checkBudget(budget: Draft<BudgetConfig>, spot: Spot): void {
+  const unit = exactlyOne(spot, [...UNITS], "make a budget for each");
+  if (unit === "concurrent") {
+    for (const key of spot.givenOf("per", "resets")) {
+      spot.at(key).error("concurrent counts calls in flight and has no period; remove this");
+    }
+  } else if (unit) {
+    exactlyOne(spot, ["per", "resets"], "per is a sliding window and resets a calendar period, so keep one");
+  }
+  if (budget.scope === "group" && (!spot.at("groups").given || budget.groups?.length === 0)) {
+    spot.at("scope").error("scope: group counts for each listed group; add groups");
+  }
+  for (const [{ callers, groups }, override] of spot.at("overrides").each(budget.overrides)) {
+    const names = override.givenOf("callers", "groups").some((key) => ({ callers, groups })[key]?.length !== 0);
+    if (!names) override.error("names nobody; add callers or groups");
+    if (unit === undefined) continue;
+    const given = override.givenOf(...UNITS);
+    if (given.length === 0) override.error(`needs ${unit}, the unit of its budget`);
+    for (const other of given.filter((key) => key !== unit)) {
+      override.at(other).error(`this budget counts ${unit}; write ${unit} here too`);
+    }
+  }
+}
+
+/** Checks access rules, budgets and the loop guard. `names` are those of all upstreams, the disabled ones too. */
+export function checkPolicy({ access, budgets, loop }: Draft<Config>, root: Spot, names: string[]): void {
+  const upstreams = [...names, "switchyard"];
+  if (access?.length === 0) root.at("access").warn("has no rules, so nobody may use anything");
+  for (const [rule, spot] of root.at("access").each(access)) {
+    exactlyOne(spot, ["allow", "deny"], "make a rule for each");
+    checkPatterns(rule.allow, spot.at("allow"), upstreams);
+    checkPatterns(rule.deny, spot.at("deny"), upstreams);
+    if (rule.when !== undefined) checkCondition(rule.when, spot.at("when"));
+  }
+  const unique = once("name");
+  for (const [budget, spot] of root.at("budgets").each(budgets)) {
+    unique(budget.name, spot.at("name"), "rename one");
+    checkBudget(budget, spot);
+    checkPatterns(budget.match, spot.at("match"), upstreams);
+  }
+  checkPatterns(loop?.match, root.at("loop").at("match"), upstreams);
+}

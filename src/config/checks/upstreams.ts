@@ -1,0 +1,90 @@
+import type { Draft } from "../decode.ts";
+import { COMMAND_KEYS, type Config, isProtocolHeader, type UpstreamConfig, URL_KEYS } from "../schema.ts";
+import type { Spot } from "../spot.ts";
+import { checkHeaders, checkPem, exactlyOne, HEADER_NAME, once } from "./values.ts";
+
+type Upstream = Draft<UpstreamConfig>;
+type Auth = Draft<Config>["auth"];
+
+const isAuthorization = (name: string) => name.toLowerCase() === "authorization";
+
+function checkKind(spot: Spot): void {
+  const kind = exactlyOne(spot, ["url", "command"]);
+  if (kind === undefined) return;
+  const [other, keys] = kind === "url" ? ["command", COMMAND_KEYS] : ["url", URL_KEYS];
+  for (const key of spot.givenOf(...keys)) {
+    spot.at(key).error(`applies only to an upstream with a ${other}, and this one has a ${kind}; remove it`);
+  }
+}
+
+function checkForwarding(upstream: Upstream, spot: Spot, auth: Auth): void {
+  for (const [name, item] of spot.at("forwardHeaders").each(upstream.forwardHeaders)) {
+    if (!HEADER_NAME.test(name)) item.error("expected the name of a header, such as X-GitHub-Token");
+    else if (isProtocolHeader(name)) item.error(`${name} belongs to one hop or to the protocol; remove it`);
+    else if (isAuthorization(name) && (auth?.keys?.length || auth?.jwt?.length)) {
+      item.error(
+        "the token that a caller presents to Switchyard never goes upstream; have callers send the upstream's " +
+          "credential in another header, or use oauth with grant: token_exchange",
+      );
+    }
+  }
+}
+
+function checkCredentials(upstream: Upstream, spot: Spot, auth: Auth): void {
+  const url = upstream.url === undefined ? null : URL.parse(upstream.url);
+  const sources = [
+    (url?.username || url?.password) && "the user and password in url",
+    Object.keys(upstream.headers ?? {}).some(isAuthorization) && "headers",
+    upstream.oauth && "oauth",
+  ].filter(Boolean);
+  if (sources.length > 1) spot.error(`${sources.join(" and ")} each set the Authorization header; keep one`);
+  if (upstream.oauth?.grant === "token_exchange" && !auth?.jwt?.length) {
+    spot.at("oauth").at("grant").error("token_exchange trades the caller's own token, so it needs auth.jwt");
+  }
+}
+
+function checkEra(upstream: Upstream, spot: Spot): void {
+  if (upstream.protocol !== "modern") return;
+  if (upstream.sessions === "sticky" || upstream.sessions === "per-caller") {
+    spot.at("sessions").error("a modern upstream has no sessions; remove this, or set protocol: legacy");
+  }
+  if (upstream.transport === "sse") {
+    spot.at("transport").error("HTTP+SSE carries only the legacy protocol; remove this, or protocol: modern");
+  }
+}
+
+function checkCommand({ command, args, env }: Upstream, spot: Spot): void {
+  if (command !== undefined && /^[\w.-]+ +\S/.test(command)) {
+    spot.at("command").warn("is run as one program name, with no shell; put its arguments in args");
+  }
+  for (const name of Object.keys(env ?? {})) {
+    if (/^$|[=\0]/.test(name)) spot.at("env").at(name).error("expected NAME: value", spot.at("env").place.path);
+  }
+  if ([command, ...(args ?? []), ...Object.values(env ?? {})].some((text) => text?.includes("\0"))) {
+    spot.error("command, args and env cannot hold a NUL character");
+  }
+}
+
+function checkTools({ tools }: Upstream, spot: Spot): void {
+  const unique = once("name");
+  for (const [pattern, settings] of Object.entries(tools ?? {})) {
+    const name = spot.at(pattern).at("name");
+    if (!pattern.includes("*")) unique(settings?.name, name);
+    else if (name.given) name.error("a pattern may match many tools; give a name under the exact name of one");
+  }
+}
+
+export function checkUpstreams({ upstreams, auth }: Draft<Config>, root: Spot): void {
+  for (const [name, upstream] of Object.entries(upstreams ?? {})) {
+    if (upstream === undefined) continue;
+    const spot = root.at("upstreams").at(name);
+    checkKind(spot);
+    checkHeaders(upstream.headers, spot.at("headers"));
+    checkForwarding(upstream, spot, auth);
+    checkCredentials(upstream, spot, auth);
+    checkPem(upstream.ca, spot.at("ca"));
+    checkEra(upstream, spot);
+    checkCommand(upstream, spot);
+    checkTools(upstream, spot.at("tools"));
+  }
+}

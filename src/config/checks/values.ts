@@ -1,0 +1,45 @@
+import type { Draft } from "../decode.ts";
+import { isProtocolHeader } from "../schema.ts";
+import type { Spot } from "../spot.ts";
+
+export const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+const HEADER_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
+
+/** Returns a check that refuses a value which it has seen before. */
+export function once(what: string): (value: string | undefined, spot: Spot, fix?: string) => void {
+  const seen = new Map<string, Spot>();
+  return (value, spot, fix = "change or remove one") => {
+    if (value === undefined) return;
+    const first = seen.get(value)?.place;
+    if (first) spot.error(`this ${what} is also that of ${first.path}, on line ${first.line}; ${fix}`);
+    else seen.set(value, spot);
+  };
+}
+
+/** Reports unless exactly one of the keys is given, and returns that one. */
+export function exactlyOne<Key extends string>(spot: Spot, keys: Key[], fix = "keep one"): Key | undefined {
+  const [first, second] = spot.givenOf(...keys);
+  if (first === undefined) spot.error(`needs ${keys.slice(0, -1).join(", ")} or ${keys.at(-1)}`);
+  if (second !== undefined) spot.at(second).error(`cannot stand beside ${first}; ${fix}`);
+  return second === undefined ? first : undefined;
+}
+
+export function checkHeaders(headers: Draft<Record<string, string>> | undefined, spot: Spot): void {
+  const unique = once("header name");
+  for (const [name, value = ""] of Object.entries(headers ?? {})) {
+    const header = spot.at(name);
+    if (!HEADER_NAME.test(name)) {
+      // The name is left out of the path: a whole "Name: secret" line may have been written as the key.
+      header.error("not a valid header name; use letters, digits and -, with no space or colon", spot.place.path);
+      continue;
+    }
+    unique(name.toLowerCase(), header);
+    if (isProtocolHeader(name)) header.error("Switchyard sets this header itself; remove it");
+    if (!HEADER_VALUE.test(value)) header.error("a header value must be one line of Latin-1 text");
+  }
+}
+
+export function checkPem(text: string | undefined, spot: Spot): void {
+  if (text === undefined || text.includes("-----BEGIN ")) return;
+  spot.error('expected PEM text, which starts with -----BEGIN; for a file, write "${file:path}"');
+}

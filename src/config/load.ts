@@ -1,0 +1,85 @@
+import { resolve } from "node:path";
+import { unescape as percentDecode } from "node:querystring";
+import { assemble } from "./assemble.ts";
+import { checkAuth } from "./checks/auth.ts";
+import { checkNetwork } from "./checks/network.ts";
+import { checkPolicy } from "./checks/policy.ts";
+import { checkUpstreams } from "./checks/upstreams.ts";
+import { type Draft, decode } from "./decode.ts";
+import { ConfigError, formatProblem, type Problem } from "./problem.ts";
+import { Report } from "./report.ts";
+import { type Config, configSchema, type UpstreamConfig } from "./schema.ts";
+import { collectSecrets } from "./secrets.ts";
+import { Spot } from "./spot.ts";
+import { relativeTo } from "./text-file.ts";
+
+export interface Loaded {
+  config: Config;
+  warnings: Problem[];
+  /** The absolute path of every file that the config depends on, with symlinks not resolved. */
+  files: string[];
+  /** Every credential, longest first, to be scrubbed from logs and error texts. */
+  secrets: string[];
+}
+
+/** In the order of the files and their lines, each once. */
+function inOrder(problems: Problem[], files: string[]): Problem[] {
+  const rank = ({ file }: Problem) => files.indexOf(resolve(file));
+  const distinct = new Map(problems.map((problem) => [formatProblem(problem), problem]));
+  return [...distinct.values()].sort((a, b) => rank(a) - rank(b) || a.line - b.line || a.column - b.column);
+}
+
+function failure(report: Report): ConfigError {
+  const files = [...report.files];
+  return new ConfigError(inOrder(report.errors, files), files);
+}
+
+function resolvePaths({ upstreams, lock, audit }: Config, root: Spot): void {
+  const absolute = (path: string, { place }: Spot) => resolve(relativeTo(place, path));
+  for (const [name, upstream] of Object.entries(upstreams)) {
+    if (upstream.cwd !== undefined) upstream.cwd = absolute(upstream.cwd, root.at("upstreams").at(name));
+  }
+  if (lock) lock.file = absolute(lock.file, root);
+  if (audit.file !== false && audit.file !== "-") audit.file = absolute(audit.file, root);
+}
+
+/** Moves a URL's user and password to a header, so that the URL can be shown. Returns the secrets that this makes. */
+function moveUserinfo(upstream: UpstreamConfig): string[] {
+  const url = upstream.url === undefined ? null : URL.parse(upstream.url);
+  if (!url?.username && !url?.password) return [];
+  const token = Buffer.from(percentDecode(`${url.username}:${url.password}`)).toString("base64");
+  url.username = "";
+  url.password = "";
+  upstream.url = url.href;
+  upstream.headers = { ...upstream.headers, Authorization: `Basic ${token}` };
+  return [`Basic ${token}`, token];
+}
+
+/** Reads and checks a config. Throws a `ConfigError` that holds every mistake in it. */
+export async function loadConfig(path: string, env: Record<string, string | undefined> = process.env): Promise<Loaded> {
+  const report = new Report(env);
+  const assembly = assemble(path, report);
+  if (assembly === undefined) throw failure(report);
+
+  const draft = decode(configSchema, assembly.root, report) as Draft<Config>;
+  const root = new Spot(assembly.root, assembly.root.place, report);
+  if (assembly.complete && Object.keys(draft.upstreams ?? {}).length === 0) {
+    const cause = assembly.names.size > 0 ? "every upstream is disabled" : "there is no upstream";
+    root.at("upstreams").error(`${cause}; add one with a url or a command, or include a file that has one`);
+  }
+  checkUpstreams(draft, root);
+  checkAuth(draft, root);
+  checkPolicy(draft, root, [...assembly.names.keys()]);
+  checkNetwork(draft, root);
+  if (report.errors.length > 0) throw failure(report);
+
+  // With no mistake reported, nothing in the draft is missing.
+  const config = { ...draft, include: assembly.included } as Config;
+  resolvePaths(config, root);
+  if (config.publicUrl !== undefined) config.publicUrl = config.publicUrl.replace(/\/+$/, "");
+  if (config.lock) report.files.add(config.lock.file);
+  const found = [...collectSecrets(config, root), ...Object.values(config.upstreams).flatMap(moveUserinfo)];
+  const files = [...report.files];
+  const secrets = [...new Set(found)].sort((a, b) => b.length - a.length);
+  return { config, warnings: inOrder(report.warnings, files), files, secrets };
+}

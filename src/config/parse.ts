@@ -1,0 +1,168 @@
+import { type Node as JsonNode, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
+import { isAlias, isMap, isScalar, isSeq, parseDocument, type YAMLError, type YAMLMap } from "yaml";
+import type { Place } from "./problem.ts";
+import type { Report } from "./report.ts";
+import { childPath, type MapNode, type Node } from "./tree.ts";
+
+/** Both bound what YAML aliases can expand to. */
+const MAX_VALUES = 500_000;
+const MAX_DEPTH = 64;
+const TOO_DEEP = `values are nested more than ${MAX_DEPTH} deep, or an alias refers to itself`;
+
+interface Source {
+  text: string;
+  report: Report;
+  at(offset: number, path?: string): Place;
+}
+
+/** A mistake after which the rest of the file cannot be trusted. */
+class SyntaxProblem extends Error {
+  readonly place: Place;
+
+  constructor(place: Place, message: string) {
+    super(message);
+    this.place = place;
+  }
+}
+
+function sourceOf(file: string, text: string, report: Report): Source {
+  const starts = [0, ...Array.from(text.matchAll(/\n/g), (match) => match.index + 1)];
+  const at = (offset: number, path = "") => {
+    let [low, high] = [0, starts.length - 1];
+    while (low < high) {
+      const middle = (low + high + 1) >> 1;
+      if ((starts[middle] ?? 0) <= offset) low = middle;
+      else high = middle - 1;
+    }
+    return { file, line: low + 1, column: offset - (starts[low] ?? 0) + 1, path };
+  };
+  return { text, report, at };
+}
+
+function addEntry(map: MapNode, key: string, node: Node, report: Report): void {
+  const first = map.entries.get(key);
+  if (first) report.error(node.place, `is given twice, here and on line ${first.place.line}; keep one`);
+  else map.entries.set(key, node);
+}
+
+function parseJson({ text, report, at }: Source): Node {
+  const errors: ParseError[] = [];
+  const root = parseTree(text, errors, { allowTrailingComma: true, allowEmptyContent: true });
+  if (errors[0]) {
+    const cause = printParseErrorCode(errors[0].error).replace(/\B[A-Z]/g, " $&");
+    const hint = cause === "Invalid Symbol" ? '; keys and text need straight double quotes (")' : "";
+    throw new SyntaxProblem(at(errors[0].offset), `not valid JSON: ${cause.toLowerCase()}${hint}`);
+  }
+  const convert = (node: JsonNode | undefined, place: Place, depth: number): Node => {
+    if (depth > MAX_DEPTH) throw new SyntaxProblem({ ...place, path: "" }, TOO_DEEP);
+    const child = (value: JsonNode | undefined, offset: number, key: string | number) =>
+      convert(value, at(offset, childPath(place.path, key)), depth + 1);
+    if (node?.type === "array") {
+      return { kind: "list", place, items: (node.children ?? []).map((item, i) => child(item, item.offset, i)) };
+    }
+    if (node?.type === "object") {
+      const map: MapNode = { kind: "map", place, entries: new Map() };
+      for (const { offset, children: [key, value] = [] } of node.children ?? []) {
+        addEntry(map, key?.value, child(value, offset, key?.value), report);
+      }
+      return map;
+    }
+    const value = node?.value ?? null;
+    const written = node?.type === "number" ? text.slice(node.offset, node.offset + node.length) : String(value);
+    return { kind: "scalar", place, value, text: written };
+  };
+  return convert(root, at(root?.offset ?? 0), 0);
+}
+
+const QUOTE_IT = "put the value in quotes";
+const YAML_HINTS: Partial<Record<YAMLError["code"], string>> = {
+  TAB_AS_INDENT: "indent with spaces",
+  BAD_INDENT: "check the indentation, and that each [ and { is closed",
+  BLOCK_AS_IMPLICIT_KEY: 'check the indentation, and put a value that holds ": " in quotes',
+  MULTILINE_IMPLICIT_KEY: "a key needs a colon and a space after it",
+  BAD_SCALAR_START: QUOTE_IT,
+  TAG_RESOLVE_FAILED: QUOTE_IT,
+  BAD_ALIAS: QUOTE_IT,
+  BAD_DQ_ESCAPE: "put text with backslashes in single quotes",
+};
+
+function describeYamlError({ code, message }: YAMLError, line: string): string {
+  if (code === "MULTIPLE_DOCS") return "a config is one YAML document; remove the --- between the parts";
+  // The library quotes the source after a colon or a backslash, and the source may be a secret.
+  const cause = code === "TAG_RESOLVE_FAILED" ? "Unknown tag" : message.split(/: | \\| !/)[0];
+  const bareVariable = /[[{,:] *[^"'\s]*\$\{/.test(line) && message.includes("flow");
+  const hint = bareVariable ? "inside [ ] and { }, a value with ${...} needs quotes" : YAML_HINTS[code];
+  return `not valid YAML: ${cause}${hint ? `; ${hint}` : ""}`;
+}
+
+function parseYaml({ text, report, at }: Source): Node {
+  const document = parseDocument(text, { prettyErrors: false, uniqueKeys: false, schema: "core" });
+  // An unknown tag is only a warning to the library, but `password: !x9` would silently be empty.
+  const error = document.errors[0] ?? document.warnings.find(({ code }) => code === "TAG_RESOLVE_FAILED");
+  if (error) {
+    const place = at(error.pos[0]);
+    throw new SyntaxProblem(place, describeYamlError(error, text.split("\n")[place.line - 1] ?? ""));
+  }
+  const offsetOf = (node: unknown) => (node as { range?: number[] } | null)?.range?.[0] ?? 0;
+  let values = 0;
+
+  const convertMap = (node: YAMLMap, place: Place, depth: number): MapNode => {
+    const map: MapNode = { kind: "map", place, entries: new Map() };
+    const merged: Node[] = [];
+    for (const { key, value } of node.items) {
+      const keyPlace = at(offsetOf(key ?? node), place.path);
+      if (!isScalar(key)) throw new SyntaxProblem(keyPlace, "a key must be text; put it in quotes");
+      const name = key.source ?? String(key.value);
+      if (name === "<<" && key.type === "PLAIN") {
+        const base = convert(value, keyPlace, depth + 1);
+        merged.push(...(base.kind === "list" ? base.items : [base]));
+      } else if (value === null && /[:=]/.test(name)) {
+        report.error(keyPlace, "a key needs a colon and a space after it");
+      } else {
+        addEntry(map, name, convert(value, { ...keyPlace, path: childPath(place.path, name) }, depth + 1), report);
+      }
+    }
+    for (const base of merged) {
+      if (base.kind !== "map") throw new SyntaxProblem(base.place, "<< merges a map, or a list of maps");
+      for (const [name, value] of base.entries) if (!map.entries.has(name)) map.entries.set(name, value);
+    }
+    return map;
+  };
+
+  const convert = (node: unknown, place: Place, depth: number): Node => {
+    if (depth > MAX_DEPTH) throw new SyntaxProblem({ ...place, path: "" }, TOO_DEEP);
+    if (++values > MAX_VALUES) throw new SyntaxProblem(at(0), `the file expands to more than ${MAX_VALUES} values`);
+    if (isAlias(node)) {
+      const target = targets.get(node) ?? node.resolve(document);
+      if (!target) throw new SyntaxProblem(place, "no anchor has this name; put a value that starts with * in quotes");
+      targets.set(node, target);
+      return convert(target, place, depth + 1);
+    }
+    if (isMap(node)) return convertMap(node, place, depth);
+    if (isSeq(node)) {
+      const items = node.items.map((item, i) => convert(item, at(offsetOf(item), childPath(place.path, i)), depth + 1));
+      return { kind: "list", place, items };
+    }
+    if (!isScalar(node) || node.value === null) return { kind: "scalar", place, value: null, text: "" };
+    const written = node.source ?? String(node.value);
+    const typed = typeof node.value === "number" || typeof node.value === "boolean";
+    return { kind: "scalar", place, value: typed ? (node.value as number | boolean) : written, text: written };
+  };
+
+  // Resolving an alias searches the whole document.
+  const targets = new Map<unknown, unknown>();
+  return convert(document.contents, at(offsetOf(document.contents)), 0);
+}
+
+/** Parses YAML, JSON or JSONC. Undefined after a syntax error, of which only the first is told: the rest are echoes. */
+export function parse(file: string, text: string, report: Report): Node | undefined {
+  const source = sourceOf(file, text, report);
+  const json = /\.jsonc?$/i.test(file) || (!/\.ya?ml$/i.test(file) && /^\s*[{/]/.test(text));
+  try {
+    return json ? parseJson(source) : parseYaml(source);
+  } catch (error) {
+    if (error instanceof SyntaxProblem) return report.error(error.place, error.message);
+    if (error instanceof RangeError) return report.error(source.at(0), TOO_DEEP);
+    throw error;
+  }
+}

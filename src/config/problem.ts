@@ -1,0 +1,37 @@
+export interface Place {
+  file: string;
+  line: number;
+  column: number;
+  /** The keys that lead here, as the file spells them: `upstreams.crm.args[0]`. Empty for the whole file. */
+  path: string;
+}
+
+export interface Problem extends Place {
+  message: string;
+}
+
+export function formatPlace({ file, line, column }: Place): string {
+  return `${file}:${line}:${column}`;
+}
+
+/** `file:line:column: path: message`, always on one line. */
+export function formatProblem(problem: Problem): string {
+  const parts = [formatPlace(problem), problem.path, problem.message];
+  return parts
+    .filter(Boolean)
+    .join(": ")
+    .replace(/\p{Cc}/gu, " ");
+}
+
+export class ConfigError extends Error {
+  override readonly name = "ConfigError";
+  readonly problems: Problem[];
+  /** Every file that was read or looked for: a change to one of them may mend the config. */
+  readonly files: string[];
+
+  constructor(problems: Problem[], files: string[]) {
+    super(problems.map(formatProblem).join("\n"));
+    this.problems = problems;
+    this.files = files;
+  }
+}

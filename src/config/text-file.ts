@@ -1,0 +1,38 @@
+import { readFileSync, statSync } from "node:fs";
+import { dirname, isAbsolute, join, resolve } from "node:path";
+import type { Place } from "./problem.ts";
+import type { Report } from "./report.ts";
+
+const MAX_FILE_MIB = 16;
+
+const CAUSES: Record<string, string> = {
+  ENOENT: "there is no such file",
+  EACCES: "permission is denied",
+  ERR_ENCODING_INVALID_ENCODED_DATA: "it is not UTF-8 text; save it as UTF-8",
+};
+
+/** A path as seen from the file in which it is written. */
+export function relativeTo(place: Place, path: string): string {
+  return isAbsolute(path) ? path : join(dirname(place.file), path);
+}
+
+function read(file: string): string {
+  const stats = statSync(file);
+  if (!stats.isFile()) throw new Error("it is not a regular file");
+  if (stats.size > MAX_FILE_MIB * 2 ** 20) throw new Error(`it is larger than ${MAX_FILE_MIB} MiB`);
+  const text = new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(file));
+  if (text.includes("\0")) throw new Error(CAUSES.ERR_ENCODING_INVALID_ENCODED_DATA);
+  return text;
+}
+
+/** The text of a file, or undefined after an error at `place`, which is where the file was asked for. */
+export function readText(file: string, place: Place, report: Report): string | undefined {
+  if (file.includes("\0")) return report.error(place, "a path cannot hold a NUL character");
+  report.files.add(resolve(file));
+  try {
+    return read(file);
+  } catch (error) {
+    const { code = "", message } = error as NodeJS.ErrnoException;
+    return report.error(place, `cannot read ${file}: ${CAUSES[code] ?? message}`);
+  }
+}
