@@ -1,0 +1,87 @@
+import type { Config, IssuerConfig } from "../config/schema.ts";
+import { ANONYMOUS, type Caller } from "../protocol/caller.ts";
+import { Audiences } from "./audiences.ts";
+import { Denial } from "./denial.ts";
+import { callersByDigest, digestOf } from "./keys.ts";
+import { TokenCache } from "./token-cache.ts";
+
+export { Denial };
+
+const MISSING = new Denial("missing_credential", "Send a key or an access token as Authorization: Bearer <value>.");
+const SEVERAL = new Denial("malformed_credential", "The request has more than one credential in one header.");
+const UNKNOWN_KEY = new Denial("unknown_key", "The credential is not a key or a token that this server knows.");
+
+const BEARER = /^bearer /i;
+const OAUTH_ERRORS = { 400: "invalid_request", 401: "invalid_token", 403: "insufficient_scope" };
+
+/** RFC 6750, section 3, allows only printable ASCII in a parameter, without quote and backslash. */
+const quoted = (text: string): string => `"${text.replace(/[^ -~]|["\\]/g, "?")}"`;
+
+/** Says who is calling. `path` is a route, URL-encoded and with no trailing slash; `origin` is the request's own. */
+export class Authenticator {
+  readonly enabled: boolean;
+  readonly #anonymous: boolean;
+  readonly #keys: Map<string, Caller>;
+  readonly #tokens: TokenCache | undefined;
+  readonly #tokenSettings: unknown;
+  readonly #audiences: Audiences;
+  readonly #advertised: IssuerConfig[];
+  readonly #scopes: string[];
+
+  constructor({ auth, publicUrl }: Pick<Config, "auth" | "publicUrl">, previous?: Authenticator) {
+    const { keys = [], jwt = [], anonymous = false } = auth ?? {};
+    this.enabled = keys.length > 0 || jwt.length > 0;
+    this.#anonymous = anonymous;
+    this.#keys = callersByDigest(keys);
+    this.#audiences = new Audiences(publicUrl, jwt);
+    this.#advertised = jwt.filter((issuer) => issuer.advertise);
+    this.#scopes = [...new Set(this.#advertised.flatMap((issuer) => issuer.scopes))];
+    this.#tokenSettings = { jwt, publicUrl };
+    const before = previous ? previous.#tokens : undefined;
+    if (previous && Bun.deepEquals(previous.#tokenSettings, this.#tokenSettings)) this.#tokens = before;
+    else if (jwt.length > 0) this.#tokens = new TokenCache(jwt, this.#audiences, before);
+  }
+
+  /** Synchronous for keys and for tokens that were verified a moment ago. The promise never rejects. */
+  identify(headers: Headers, path: string): Caller | Denial | Promise<Caller | Denial> {
+    if (!this.enabled) return ANONYMOUS;
+    const authorization = headers.get("authorization");
+    if (authorization !== null && BEARER.test(authorization)) {
+      const credential = authorization.slice(7).trimStart();
+      const known = this.#tokens?.recall(credential, path) ?? this.#keys.get(digestOf(credential));
+      if (known) return known;
+      if (credential.includes(", ")) return SEVERAL;
+      return this.#tokens && credential.includes(".") ? this.#tokens.verify(credential, path) : UNKNOWN_KEY;
+    }
+    const key = headers.get("x-api-key");
+    if (key !== null) return this.#keys.get(digestOf(key)) ?? (key.includes(", ") ? SEVERAL : UNKNOWN_KEY);
+    return this.#anonymous && authorization === null ? ANONYMOUS : MISSING;
+  }
+
+  /** The value of `WWW-Authenticate`. An outage has none: it must not send a client to sign in again. */
+  challenge(denial: Denial, origin: string, path: string): string | undefined {
+    if (denial.status === 503) return undefined;
+    // RFC 6750, section 3.1: a request that brought no credential gets no error code.
+    const failed = denial.code !== "missing_credential";
+    const parameters = {
+      realm: "switchyard",
+      error: failed && OAUTH_ERRORS[denial.status],
+      scope: (denial.scopes ?? this.#scopes).join(" "),
+      resource_metadata: this.#advertised.length > 0 && this.#audiences.metadataUrl(origin, path),
+      error_description: failed && denial.message,
+    };
+    const given = Object.entries(parameters).flatMap(([name, value]) => (value ? `${name}=${quoted(value)}` : []));
+    return `Bearer ${given.join(", ")}`;
+  }
+
+  /** The route's RFC 9728 document. The path "" gives the one at the root. */
+  metadata(origin: string, path: string): object | undefined {
+    if (this.#advertised.length === 0) return undefined;
+    return {
+      resource: this.#audiences.resource(origin, path),
+      authorization_servers: [...new Set(this.#advertised.map(({ issuer }) => issuer))],
+      bearer_methods_supported: ["header"],
+      ...(this.#scopes.length > 0 && { scopes_supported: this.#scopes }),
+    };
+  }
+}

@@ -1,0 +1,25 @@
+const STATUS = {
+  missing_credential: 401,
+  malformed_credential: 400,
+  unknown_key: 401,
+  invalid_token: 401,
+  expired_token: 401,
+  unknown_issuer: 401,
+  wrong_audience: 401,
+  insufficient_scope: 403,
+  issuer_unavailable: 503,
+} as const;
+
+/** Why a request has no caller. `code` is a metric label, and `message` never repeats what the request held. */
+export class Denial {
+  readonly status: 400 | 401 | 403 | 503;
+
+  constructor(
+    readonly code: keyof typeof STATUS,
+    readonly message: string,
+    /** With `insufficient_scope`: all the scopes that the token's issuer must grant. */
+    readonly scopes?: readonly string[],
+  ) {
+    this.status = STATUS[code];
+  }
+}

@@ -1,0 +1,98 @@
+import { decodeJwt, errors, type JWTPayload, type JWTVerifyOptions, jwtVerify } from "jose";
+import type { IssuerConfig } from "../config/schema.ts";
+import type { Caller } from "../protocol/caller.ts";
+import type { Audiences } from "./audiences.ts";
+import { claimAt, scopesOf, stringsOf } from "./claims.ts";
+import { Denial } from "./denial.ts";
+import { KeysUnavailable, SigningKeys } from "./signing-keys.ts";
+
+/** What a good token proves: who holds it, and the routes that its audience opens. */
+export interface Grant {
+  caller: Caller & { token: string; expiresAt: number };
+  routes: string[];
+}
+
+const OPTIONS: JWTVerifyOptions = {
+  algorithms: ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519"],
+  requiredClaims: ["exp"],
+  // For an issuer whose clock is ahead of ours (`nbf`). The token cache holds `exp` to the millisecond.
+  clockTolerance: 30,
+};
+
+async function verifiedClaims(token: string, keys: SigningKeys): Promise<JWTPayload> {
+  try {
+    return (await jwtVerify(token, keys.find, OPTIONS)).payload;
+  } catch (error) {
+    if (!(error instanceof errors.JWKSMultipleMatchingKeys)) throw error;
+    // A token without `kid` fits every key of its type, and during a rotation there are two.
+    for await (const key of error) {
+      try {
+        return (await jwtVerify(token, key, OPTIONS)).payload;
+      } catch (failure) {
+        if (!(failure instanceof errors.JWSSignatureVerificationFailed)) throw failure;
+      }
+    }
+    throw error;
+  }
+}
+
+function denialFor(error: unknown): Denial {
+  if (error instanceof KeysUnavailable) {
+    return new Denial("issuer_unavailable", "The keys of the token's issuer cannot be fetched. Try again shortly.");
+  }
+  if (error instanceof errors.JWTExpired) return new Denial("expired_token", "The token has expired.");
+  if (error instanceof errors.JWTClaimValidationFailed) {
+    return new Denial("invalid_token", `The token's ${error.claim} claim is missing or not valid now.`);
+  }
+  return new Denial("invalid_token", "The token is not a JWT that is signed with a public key of its issuer.");
+}
+
+/** Verifies JWTs against the configured issuers. */
+export class Issuers {
+  readonly #keys: SigningKeys[];
+
+  constructor(
+    configs: readonly IssuerConfig[],
+    private readonly audiences: Audiences,
+    previous?: Issuers,
+  ) {
+    const kept = previous ? previous.#keys : [];
+    this.#keys = configs.map(
+      (config) => kept.find((keys) => Bun.deepEquals(keys.config, config)) ?? new SigningKeys(config),
+    );
+  }
+
+  async verify(token: string): Promise<Grant | Denial> {
+    try {
+      // These claims only choose the keys. The signature, checked next, covers the same bytes.
+      const { iss, aud } = decodeJwt(token);
+      const named = this.#keys.filter((keys) => keys.config.issuer === iss);
+      if (named.length === 0) return new Denial("unknown_issuer", "This server does not trust the token's issuer.");
+      for (const keys of named) {
+        const routes = this.audiences.routes(keys.config, aud);
+        if (routes.length > 0) return grantFor(keys.config, token, await verifiedClaims(token, keys), routes);
+      }
+      return new Denial("wrong_audience", "The token's audience is not this server.");
+    } catch (error) {
+      return denialFor(error);
+    }
+  }
+}
+
+function grantFor(config: IssuerConfig, token: string, claims: JWTPayload, routes: string[]): Grant | Denial {
+  const subject = claimAt(claims, config.callerClaim);
+  if (!((typeof subject === "string" && subject !== "") || Number.isSafeInteger(subject))) {
+    return new Denial("invalid_token", `The token has no ${config.callerClaim} claim to name its caller.`);
+  }
+  // RFC 9449, section 7.2: a token that is bound to a DPoP key must not pass as a bearer token.
+  if (claimAt(claims, "cnf.jkt") !== undefined) {
+    return new Denial("invalid_token", "The token is bound to a DPoP key, and this server takes only bearer tokens.");
+  }
+  const granted = scopesOf(claims);
+  if (!config.scopes.every((scope) => granted.includes(scope))) {
+    return new Denial("insufficient_scope", `The token needs these scopes: ${config.scopes.join(" ")}`, config.scopes);
+  }
+  const id = `${config.name}:${subject}`;
+  const groups = stringsOf(claimAt(claims, config.groupsClaim));
+  return { caller: { id, groups, claims, issuer: config.issuer, token, expiresAt: Number(claims.exp) * 1000 }, routes };
+}

@@ -1,0 +1,48 @@
+import type { IssuerConfig } from "../config/schema.ts";
+import { BoundedMap } from "../protocol/bounded-map.ts";
+import type { Caller } from "../protocol/caller.ts";
+import { type Audiences, covers } from "./audiences.ts";
+import { Denial } from "./denial.ts";
+import type { Grant, Issuers } from "./issuers.ts";
+
+const CAPACITY = 25_000;
+/** With the age of the cached JWKS, this bounds how long a withdrawn signing key goes on working. */
+const RECHECK_MS = 120_000;
+
+const EXPIRED = new Denial("expired_token", "The token has expired.");
+const OTHER_ROUTE = new Denial("wrong_audience", "The token's audience is another route of this server.");
+
+/** The end of the signature. It is as hard to guess as a key, and far cheaper to hash than the whole token. */
+const indexOf = (token: string): string => token.slice(-40);
+
+const onRoute = (grant: Grant, path: string): Caller | Denial =>
+  covers(grant.routes, path) ? grant.caller : OTHER_ROUTE;
+
+/** Remembers verified tokens, so that a signature is checked once in a while and not on every call. */
+export class TokenCache {
+  readonly #grants = new BoundedMap<string, Grant & { until: number }>(CAPACITY);
+  readonly #issuers: Promise<Issuers>;
+
+  constructor(configs: readonly IssuerConfig[], audiences: Audiences, previous?: TokenCache) {
+    this.#issuers = Promise.all([import("./issuers.ts"), previous ? previous.#issuers : undefined]).then(
+      ([{ Issuers }, before]) => new Issuers(configs, audiences, before),
+    );
+  }
+
+  recall(token: string, path: string): Caller | Denial | undefined {
+    const grant = this.#grants.get(indexOf(token));
+    return grant?.caller.token === token && Date.now() < grant.until ? onRoute(grant, path) : undefined;
+  }
+
+  async verify(token: string, path: string): Promise<Caller | Denial> {
+    const fresh = await (await this.#issuers).verify(token);
+    if (fresh instanceof Denial) return fresh;
+    if (Date.now() >= fresh.caller.expiresAt) return EXPIRED;
+    // One credential keeps one Caller object, also when two requests verified it side by side.
+    const known = this.#grants.get(indexOf(token));
+    const { caller, routes } = known?.caller.token === token ? known : fresh;
+    const grant = { caller, routes, until: Math.min(caller.expiresAt, Date.now() + RECHECK_MS) };
+    this.#grants.set(indexOf(token), grant);
+    return onRoute(grant, path);
+  }
+}

@@ -1,0 +1,68 @@
+import { type Matcher, matcher } from "../config/pattern.ts";
+
+const MAX_DECODINGS = 4;
+/** All control characters but NUL. URL parsers drop tabs and newlines anywhere, and the others at either end. */
+const DROPPED = /[^\P{Cc}\0]/gu;
+const ESCAPES = /(?:%[0-9a-f]{2})+/gi;
+const DOT_SEGMENT = /(?:^|[/:])\.\.?(?:$|[/?#;&])|=\.\.\//;
+
+const decodeOnce = (text: string): string =>
+  text.replace(DROPPED, "").replace(ESCAPES, (run) => Buffer.from(run.replaceAll("%", ""), "hex").toString());
+
+/** One form for all the texts that some upstream or file system would take for the same. */
+function fold(text: string): string {
+  let decoded = text;
+  for (let round = 0; round < MAX_DECODINGS; round++) decoded = decodeOnce(decoded);
+  return decoded
+    .replace(DROPPED, "")
+    .trim()
+    .normalize()
+    .toLowerCase()
+    .replace(/[/\\]+/g, "/");
+}
+
+/** True when what the URI names depends on how an upstream resolves it, so that no rule can judge it. */
+export function isAmbiguous(uri: string): boolean {
+  const folded = fold(uri);
+  return DOT_SEGMENT.test(folded) || folded.includes("\0") || decodeOnce(folded) !== folded;
+}
+
+const before = (text: string, delimiter: RegExp): string => text.split(delimiter, 1)[0] ?? "";
+const noTrailingSlash = (text: string): string => text.replace(/\/$/, "");
+
+/** The URI as sent, as a URL parser rewrites it, and both decoded, with and without their query and fragment. */
+export function spellingsOf(uri: string): string[] {
+  const forms = [uri];
+  const url = URL.parse(uri);
+  if (url) {
+    const host = url.protocol === "file:" ? "" : url.host.replace(/\.(?=$|:)/, "");
+    forms.push(url.host ? `${url.protocol}//${host}${url.pathname}${url.search}${url.hash}` : url.href);
+  }
+  const cut = [...forms, ...forms.map(fold)].flatMap((form) => [form, before(form, /#/), before(form, /[?#]/)]);
+  const decoded = cut.map((form) => decodeOnce(form).replace(/(?<![:/])\/{2,}/g, "/"));
+  return [...new Set([...cut, ...decoded])];
+}
+
+/** Matches resource ids in any spelling. The parameters of a pattern's query may stand anywhere among others. */
+export function denyMatcher(pattern: string): (ids: readonly string[]) => boolean {
+  const folded = fold(pattern);
+  const whole = matcher([folded, noTrailingSlash(folded)]);
+  const [path, ...parameters] = folded.split(/[?&]/).map((part) => matcher([noTrailingSlash(part)]));
+  const byParts = (id: string): boolean => {
+    const [given = "", ...others] = id.split(/[?&]/).map(noTrailingSlash);
+    return path?.(given) === true && parameters.every((matches) => others.some(matches));
+  };
+  return (ids) => ids.some((id) => whole(id) || whole(noTrailingSlash(id)) || (parameters.length > 0 && byParts(id)));
+}
+
+/** The ids that `denyMatcher` takes. */
+export const foldedIds = (prefix: string, spellings: readonly string[]): string[] =>
+  spellings.map((spelling) => fold(prefix) + fold(spelling));
+
+/** Matches a resource id as sent, but not by an added query or fragment: `*.md` does not allow `id_rsa#.md`. */
+export function allowMatcher(pattern: string): Matcher {
+  const matches = matcher([pattern]);
+  if (pattern.includes("#")) return matches;
+  const unnamed = pattern.includes("?") ? /#/ : /[?#]/;
+  return (id) => matches(id) && matches(before(id, unnamed));
+}

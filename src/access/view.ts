@@ -1,0 +1,73 @@
+import { matcher } from "../config/pattern.ts";
+import type { Rule } from "./rule.ts";
+import { foldedIds, spellingsOf } from "./uri-spellings.ts";
+
+/** What the rules say of an id before its arguments are known. An empty `allows` means that no condition is needed. */
+export type Ruling = "allowed" | "hidden" | { allows: Rule[]; denies: Rule[] };
+
+/** Stands for any text. No pattern holds it, so only a `*` can match it. */
+const ANYTHING = "\uffff";
+const EXPRESSION = /\{[^{}]*\}/g;
+
+/** Whether some text fits both patterns. When each has a `*`, only their two ends can disagree. */
+function overlap(one: string, other: string): boolean {
+  if (!one.includes("*")) return matcher([other])(one);
+  if (!other.includes("*")) return matcher([one])(other);
+  const head = Math.min(one.indexOf("*"), other.indexOf("*"));
+  const tail = Math.min(one.length - one.lastIndexOf("*"), other.length - other.lastIndexOf("*")) - 1;
+  return one.startsWith(other.slice(0, head)) && one.endsWith(other.slice(other.length - tail));
+}
+
+function rulingOf(matching: Rule[]): Ruling {
+  const allows = matching.filter((rule) => !rule.denies);
+  const denies = matching.filter((rule) => rule.denies);
+  if (allows.length === 0 || denies.some((rule) => !rule.when)) return "hidden";
+  if (allows.every((rule) => rule.when)) return { allows, denies };
+  return denies.length === 0 ? "allowed" : { allows: [], denies };
+}
+
+/** The rules that apply to a caller. Callers with the same rules share one. */
+export class View {
+  readonly #rules: Rule[];
+  readonly #bans: Rule[];
+  /** The allow patterns that no deny rule cancels as a whole. */
+  readonly #open: string[];
+
+  constructor(rules: Rule[]) {
+    this.#rules = rules;
+    this.#bans = rules.filter((rule) => rule.denies && !rule.when);
+    this.#open = rules.flatMap((rule) => (rule.denies ? [] : rule.patterns)).filter((open) => !this.#bansAll(open));
+  }
+
+  ruling(id: string): Ruling {
+    return rulingOf(this.#rules.filter((rule) => rule.matches(id)));
+  }
+
+  resourceRuling(upstream: string, uri: string): Ruling {
+    const prefix = `${upstream}/resource:`;
+    const folded = this.#rules.some((rule) => rule.denies) ? foldedIds(prefix, spellingsOf(uri)) : [];
+    return rulingOf(this.#rules.filter((rule) => rule.matchesResource(prefix + uri, folded)));
+  }
+
+  showsTemplate(upstream: string, uriTemplate: string): boolean {
+    const prefix = `${upstream}/resource:`;
+    if (!this.#opens(prefix + uriTemplate.replace(EXPRESSION, "*"))) return false;
+    // RFC 6570: an expression with one of these operators expands to text that starts with it.
+    const sample = uriTemplate.replace(EXPRESSION, (part) => (/^\{([?&#/])/.exec(part)?.[1] ?? "") + ANYTHING);
+    const folded = foldedIds(prefix, spellingsOf(sample));
+    return !this.#bans.some((rule) => rule.matchesResource(prefix + sample, folded));
+  }
+
+  reaches(upstream: string): boolean {
+    return this.#opens(`${upstream}/*`);
+  }
+
+  #opens(pattern: string): boolean {
+    return this.#open.some((open) => overlap(open, pattern)) && !this.#bansAll(pattern);
+  }
+
+  #bansAll(pattern: string): boolean {
+    const sample = pattern.replaceAll("*", ANYTHING);
+    return this.#bans.some((rule) => rule.matches(sample));
+  }
+}
