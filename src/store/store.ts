@@ -1,6 +1,11 @@
+import type { Meter } from "./meter.ts";
+
 export type Fields = Record<string, string>;
 
-/** Small records with a lifetime. Every method rejects with `StoreUnavailable` when the store does not answer. */
+/**
+ * Small records with a lifetime, which may be `Infinity`. The empty field name is reserved. Every method rejects with
+ * `StoreUnavailable` when the store does not answer.
+ */
 export interface Records {
   /** Creates or updates: sets these fields, removes those given as null, and restarts the lifetime. */
   write(key: string, fields: Record<string, string | null>, ttlMs: number): Promise<void>;
@@ -38,5 +43,6 @@ export interface Store {
   readonly up: boolean;
   readonly records: Records;
   readonly bus: Bus;
+  readonly meter: Meter;
   close(): Promise<void>;
 }

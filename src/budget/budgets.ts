@@ -1,0 +1,171 @@
+import { type Matcher, matcher } from "../config/pattern.ts";
+import type { Config } from "../config/schema.ts";
+import type { Caller } from "../protocol/caller.ts";
+import type { Refusal } from "../protocol/refusal.ts";
+import { keyPart } from "../store/keys.ts";
+import { MemoryMeter } from "../store/memory-meter.ts";
+import { type Charge, type Chore, LEASE_MS, type Verdict } from "../store/meter.ts";
+import type { Store } from "../store/store.ts";
+import { type BudgetCounter, Plans } from "./plans.ts";
+import { type Standing, standingOf } from "./standing.ts";
+import { type Issuer, type Receipt, Ticket } from "./ticket.ts";
+import { noticeOf, refusalOf, uncheckable } from "./wording.ts";
+
+export { topSpenders } from "./ledger.ts";
+export { describeStanding, type Standing } from "./standing.ts";
+export type { Receipt, Ticket } from "./ticket.ts";
+
+export interface BudgetRequest {
+  caller: Caller;
+  id: string;
+  kind: "tool" | "prompt" | "resource";
+  /** In millionths. */
+  cost: number;
+  /** What the ledger calls it: for a resource its template, so that the ledger is bounded. */
+  ledgerId: string;
+  /** Marks a later round of a call that is already charged. It takes only `concurrent` leases. */
+  resumed?: Receipt;
+  /** A digest of the arguments, when `watchesLoops(id)`. */
+  repeat?: string;
+}
+
+export interface BudgetEvents {
+  /** A `mode: observe` budget would have refused. */
+  observed(budget: string): void;
+  storeFailed(): void;
+}
+
+const isToolId: Matcher = (id) => !/^[^/]*\/(prompt|resource):/.test(id);
+
+export class Budgets {
+  #plans = new Plans([]);
+  #loop: { repeats: number; within: number; matches: Matcher } | undefined;
+  /** Counts for this replica alone while the store is down. */
+  readonly #local = new MemoryMeter();
+  #degraded = false;
+  /** The running calls that hold leases. */
+  readonly #running = new Set<Ticket>();
+  #leases = 0;
+  readonly #renewal = setInterval(() => this.#renew(), LEASE_MS / 4).unref();
+
+  readonly #issuer: Issuer = {
+    release: (ticket) => {
+      this.#running.delete(ticket);
+      this.#onLeases("release", ticket);
+    },
+    submit: (chore, local) => (local ? this.#local : this.store.meter).submit(chore),
+    refund: ({ at, cost, row, counted, local }) => {
+      if (counted.length > 0) this.#issuer.submit(["refund", at, counted], local);
+      if (row) this.store.meter.submit(["record", at, row, -1, -cost]);
+      return this.store.meter.settled();
+    },
+  };
+
+  constructor(
+    readonly store: Store,
+    readonly events: BudgetEvents,
+  ) {}
+
+  configure({ budgets, loop }: Pick<Config, "budgets" | "loop">): void {
+    this.#plans = new Plans(budgets);
+    this.#loop = loop && { ...loop, matches: loop.match ? matcher(loop.match) : isToolId };
+  }
+
+  watchesLoops(id: string): boolean {
+    return this.#loop?.matches(id) ?? false;
+  }
+
+  async admit(request: BudgetRequest): Promise<{ refusal: Refusal } | { ticket: Ticket }> {
+    const { caller, id, kind, cost, resumed } = request;
+    const plan = this.#plans.of(caller, id, kind === "tool");
+    const { leaseKeys } = plan;
+    const watch = this.#watch(request);
+    let counters = resumed ? plan.counters.filter(({ unit }) => unit === "concurrent") : plan.counters;
+    let charge: Charge = {
+      counters,
+      cost,
+      row: !resumed && (kind === "tool" || counters.length > 0) ? plan.rowPrefix + keyPart(request.ledgerId) : "",
+      lease: leaseKeys.length > 0 ? `${this.store.bus.replica}.${++this.#leases}` : "",
+      loop: watch && !resumed ? watch.key : "",
+      repeats: watch?.repeats ?? 0,
+    };
+
+    let verdict: Verdict = { at: 0, admitted: true, findings: [] };
+    let local = false;
+    try {
+      if (counters.length > 0 || charge.row || charge.loop) {
+        verdict = await this.store.meter.charge(charge);
+        this.#degraded = false;
+      }
+    } catch {
+      this.events.storeFailed();
+      const strict = counters.find(({ budget, observe }) => budget.onStoreFailure === "deny" && !observe);
+      if (strict) return { refusal: uncheckable(strict.budget.name) };
+      counters = counters.filter(({ budget }) => budget.onStoreFailure !== "allow");
+      charge = { ...charge, counters };
+      verdict = await this.#chargeLocally(charge);
+      local = true;
+    }
+    if (!verdict.admitted) return { refusal: refusalOf(counters, verdict, cost) };
+
+    const ticket = new Ticket(this.#issuer, { charge, verdict, local, leaseKeys, resumed, watch });
+    if (leaseKeys.length > 0) this.#running.add(ticket);
+    if (verdict.findings.length > 0) this.#annotate(ticket, counters, verdict);
+    return { ticket };
+  }
+
+  /** Rejects with `StoreUnavailable`. */
+  async standing(caller: Caller): Promise<Standing[]> {
+    const counters = this.#plans.all(caller);
+    if (counters.length === 0) return [];
+    const { at, readings } = await this.store.meter.read(counters);
+    return counters.map((counter, index) => standingOf(counter, readings[index] ?? [0, 0], at));
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#renewal);
+    for (const ticket of this.#running) ticket.finish();
+    await this.store.meter.settled();
+  }
+
+  #watch({ caller, id, repeat }: BudgetRequest) {
+    if (repeat === undefined || !this.#loop) return undefined;
+    const key = `loop:${keyPart(caller.id)}|${Bun.hash.wyhash(`${id} ${repeat}`).toString(36)}`;
+    return { key, repeats: this.#loop.repeats, within: this.#loop.within };
+  }
+
+  async #chargeLocally(charge: Charge): Promise<Verdict> {
+    if (!this.#degraded) {
+      // Calls that began before the outage still take their places.
+      this.#degraded = true;
+      this.#renew();
+    }
+    const verdict = await this.#local.charge({ ...charge, row: "" });
+    if (verdict.admitted && charge.row) this.store.meter.submit(["record", verdict.at, charge.row, 1, charge.cost]);
+    return verdict;
+  }
+
+  #annotate(ticket: Ticket, counters: readonly BudgetCounter[], { at, findings }: Verdict): void {
+    const notices: string[] = [];
+    const observed = new Set<string>();
+    for (const finding of findings) {
+      const counter = counters[finding[1]];
+      if (counter && finding[0] === "warn") notices.push(noticeOf(counter, finding, at));
+      else if (counter) observed.add(counter.budget.name);
+    }
+    if (notices.length > 0) ticket.notice = notices.join("\n");
+    if (observed.size > 0) ticket.observed = [...observed];
+    for (const budget of observed) this.events.observed(budget);
+  }
+
+  #renew(): void {
+    for (const ticket of this.#running) this.#onLeases("hold", ticket);
+  }
+
+  /** In both places: a call may begin with the store up and end with it down, or the other way round. */
+  #onLeases(op: "hold" | "release", { admission }: Ticket): void {
+    const chore: Chore = [op, admission.charge.lease, admission.leaseKeys];
+    this.store.meter.submit(chore);
+    if (op === "release" || this.#degraded) this.#local.submit(chore);
+  }
+}

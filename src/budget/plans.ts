@@ -1,0 +1,102 @@
+import { type Matcher, matcher } from "../config/pattern.ts";
+import type { BudgetConfig } from "../config/schema.ts";
+import { BoundedMap } from "../protocol/bounded-map.ts";
+import type { Caller } from "../protocol/caller.ts";
+import { keyPart } from "../store/keys.ts";
+import { type Counter, leaseKeys, type Unit } from "../store/meter.ts";
+import { rowPrefix } from "./ledger.ts";
+
+const UNITS: Unit[] = ["calls", "spend", "concurrent"];
+const MAX_IDS = 50_000;
+const MAX_PLANS_A_CALLER = 64;
+
+export interface BudgetCounter extends Counter {
+  readonly budget: BudgetConfig;
+  /** With `scope: group`, the group whose counter this is. */
+  readonly group?: string;
+}
+
+/** What one caller's calls to one id count against. */
+export interface Plan {
+  readonly counters: readonly BudgetCounter[];
+  readonly leaseKeys: readonly string[];
+  readonly rowPrefix: string;
+}
+
+type Who = Pick<Caller, "id" | "groups">;
+
+function includes({ callers, groups }: Pick<BudgetConfig, "callers" | "groups">, who: Who): boolean {
+  if (!callers && !groups) return true;
+  return Boolean(callers?.includes(who.id) || groups?.some((group) => who.groups.includes(group)));
+}
+
+/** The first override that names the caller wins; failing that, the first that fits otherwise. */
+function limitOf(budget: BudgetConfig, unit: Unit, who: Who): number | undefined {
+  const overrides = budget.overrides.filter((override) => override[unit] !== undefined);
+  const override =
+    overrides.find(({ callers }) => callers?.includes(who.id)) ?? overrides.find((o) => includes(o, who));
+  return (override ?? budget)[unit];
+}
+
+/** The key holds the unit and window but not the limit: a new limit keeps the count, and a new meaning starts afresh. */
+export function countersOf(budget: BudgetConfig, who: Who): BudgetCounter[] {
+  const observe = budget.mode === "observe";
+  const groups = [...new Set(who.groups)].filter((group) => budget.groups?.includes(group) ?? true);
+  return (budget.scope === "group" ? groups : [undefined]).flatMap((group) =>
+    UNITS.filter((unit) => budget[unit] !== undefined).map((unit) => {
+      const limit = limitOf(budget, unit, group === undefined ? who : { id: who.id, groups: [group] }) ?? 0;
+      const window = unit === "concurrent" ? 0 : (budget.per ?? budget.resets ?? 0);
+      const subject = budget.scope === "all" ? "all" : `${budget.scope}=${keyPart(group ?? who.id)}`;
+      const key = `${unit === "concurrent" ? unit : `${unit}:${window}`}:${keyPart(budget.name)}|${subject}`;
+      // 0.07 * 100 is a hair above 7.
+      const warnFrom = observe ? 0 : Math.ceil(Number(((budget.warnAt ?? 0) * limit).toPrecision(15)));
+      return { key, unit, window, limit, observe, warnFrom, budget, group };
+    }),
+  );
+}
+
+/** Selects the budgets for a call, and remembers the selection for each id and each caller. */
+export class Plans {
+  readonly #matchers: (Matcher | undefined)[];
+  /** For a tool, one digit for each budget: whether it counts that tool. */
+  readonly #selections = new Map<string, string>();
+  readonly #plans = new WeakMap<Caller, BoundedMap<string, Plan>>();
+
+  constructor(readonly budgets: readonly BudgetConfig[]) {
+    this.#matchers = budgets.map(({ match }) => match && matcher(match));
+  }
+
+  all(caller: Caller): BudgetCounter[] {
+    return this.budgets.flatMap((budget) => (includes(budget, caller) ? countersOf(budget, caller) : []));
+  }
+
+  of(caller: Caller, id: string, isTool: boolean): Plan {
+    const selection = isTool ? this.#selectTool(id) : this.#select(id, false);
+    let plans = this.#plans.get(caller);
+    if (!plans) {
+      plans = new BoundedMap(MAX_PLANS_A_CALLER);
+      this.#plans.set(caller, plans);
+    }
+    let plan = plans.get(selection);
+    if (!plan) {
+      const counters = this.all(caller).filter(({ budget }) => selection[this.budgets.indexOf(budget)] === "1");
+      plan = { counters, leaseKeys: leaseKeys(counters), rowPrefix: rowPrefix(caller) };
+      plans.set(selection, plan);
+    }
+    return plan;
+  }
+
+  #selectTool(id: string): string {
+    let selection = this.#selections.get(id);
+    if (selection === undefined) {
+      if (this.#selections.size >= MAX_IDS) this.#selections.clear();
+      selection = this.#select(id, true);
+      this.#selections.set(id, selection);
+    }
+    return selection;
+  }
+
+  #select(id: string, isTool: boolean): string {
+    return this.#matchers.map((matches) => Number(matches ? matches(id) : isTool)).join("");
+  }
+}

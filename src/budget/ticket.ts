@@ -1,0 +1,77 @@
+import { keyPart } from "../store/keys.ts";
+import { type Charge, type Chore, type Counted, countedBy, type Verdict } from "../store/meter.ts";
+
+/** What a call was charged, for its later rounds. */
+export interface Receipt {
+  at: number;
+  cost: number;
+  /** The ledger row, or "". */
+  row: string;
+  counted: Counted[];
+  /** Counted by a replica itself, while Redis was down. */
+  local: boolean;
+}
+
+/** What a ticket needs of the budgets that issued it. */
+export interface Issuer {
+  /** Frees the ticket's leases. */
+  release(ticket: Ticket): void;
+  submit(chore: Chore, local: boolean): void;
+  refund(receipt: Receipt): Promise<void>;
+}
+
+export interface Admission {
+  charge: Charge;
+  verdict: Verdict;
+  local: boolean;
+  leaseKeys: readonly string[];
+  resumed: Receipt | undefined;
+  /** Where to note the result, if loops are watched. */
+  watch: { key: string; repeats: number; within: number } | undefined;
+}
+
+/** An admitted call. The first of `finish` and `refund` settles it; later ones do nothing. */
+export class Ticket {
+  /** For the result to carry, if this call reached a budget's `warnAt`. */
+  notice?: string;
+  /** The `mode: observe` budgets that would have refused. */
+  observed?: string[];
+  #settled = false;
+
+  constructor(
+    readonly issuer: Issuer,
+    readonly admission: Admission,
+  ) {}
+
+  /** Whether the call is in the ledger. For a later round, that was the first round's doing. */
+  get charged(): boolean {
+    return (this.admission.resumed ?? this.admission.charge).row !== "";
+  }
+
+  get receipt(): Receipt {
+    const { resumed, charge, verdict, local } = this.admission;
+    return (
+      resumed ?? { at: verdict.at, cost: charge.cost, row: charge.row, counted: countedBy(charge, verdict), local }
+    );
+  }
+
+  /** It ran. Frees its leases, and notes the result for loop detection. */
+  finish(resultDigest?: string): void {
+    if (!this.#settle()) return;
+    const { watch, local } = this.admission;
+    if (!watch || resultDigest === undefined) return;
+    this.issuer.submit(["note", watch.key, keyPart(resultDigest), watch.repeats, watch.within], local);
+  }
+
+  /** It provably did not run. Undoes the charge, for a later round the first round's. Never rejects. */
+  async refund(): Promise<void> {
+    if (this.#settle()) await this.issuer.refund(this.receipt);
+  }
+
+  #settle(): boolean {
+    if (this.#settled) return false;
+    this.#settled = true;
+    if (this.admission.leaseKeys.length > 0) this.issuer.release(this);
+    return true;
+  }
+}

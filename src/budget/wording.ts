@@ -1,0 +1,95 @@
+import type { Refusal } from "../protocol/refusal.ts";
+import { DAY_MS, dayOf, type Finding, type Verdict, type Window } from "../store/meter.ts";
+import { decimal } from "./ledger.ts";
+import type { BudgetCounter } from "./plans.ts";
+
+/** Nobody knows when a running call will end or Redis will return; this is a fair time to try again. */
+const RETRY_HINT_MS = 1000;
+
+const SPANS = [
+  ["day", DAY_MS],
+  ["hour", 3_600_000],
+  ["minute", 60_000],
+  ["second", 1000],
+  ["millisecond", 1],
+] as const;
+
+function plural(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function describeWindow(window: Window): string {
+  if (typeof window === "string") return `per ${window}`;
+  const [name, ms] = SPANS.find(([, ms]) => window % ms === 0) ?? SPANS[4];
+  return `per ${window === ms ? name : plural(window / ms, name)}`;
+}
+
+/** Such as "in 12 seconds (14:03:27 UTC)". Both are rounded up, so that a retry at either is not too early. */
+export function describeWait(now: number, waitMs: number): string {
+  const [name, ms] = SPANS.slice(0, 3).find(([, ms]) => waitMs > 2 * ms) ?? SPANS[3];
+  const then = Math.ceil((now + waitMs) / 1000) * 1000;
+  const date = dayOf(then) === dayOf(now) ? "" : `${dayOf(then)} `;
+  return `in ${plural(Math.ceil(waitMs / ms), name)} (${date}${new Date(then).toISOString().slice(11, 19)} UTC)`;
+}
+
+function allows({ budget, group, unit, limit, window }: BudgetCounter): string {
+  const amount = unit === "spend" ? `a spend of ${decimal(limit)}` : plural(limit, "call");
+  const shared = budget.scope === "all" ? " for all callers together" : group ? ` for group "${group}" together` : "";
+  return `budget "${budget.name}" allows ${amount} ${unit === "concurrent" ? "at a time" : describeWindow(window)}${shared}`;
+}
+
+function overBudget(counter: BudgetCounter, [, , used, waitMs]: Finding, cost: number, now: number): Refusal {
+  const { unit, limit } = counter;
+  const refusal = { reason: "budget", budget: counter.budget.name } as const;
+  const start = `Not run: ${allows(counter)}`;
+  if (waitMs < 0) {
+    const why = unit === "spend" ? ` and this call costs ${decimal(cost)}` : "";
+    const next = "Retrying will fail. Go on without it, or tell the user that the budget is too small.";
+    return { ...refusal, text: `${start}${why}, so this call can never fit. ${next}` };
+  }
+  if (unit === "concurrent") {
+    const text = `${start} and ${used} ${used === 1 ? "is" : "are"} running. Retry when a running call has finished.`;
+    return { ...refusal, text, retryAfterMs: RETRY_HINT_MS };
+  }
+  const state =
+    unit === "spend"
+      ? `; ${decimal(Math.max(0, limit - used))} is left and this call costs ${decimal(cost)}`
+      : ` and ${limit === 1 ? "it is" : `all ${limit} are`} used`;
+  const when = `${unit === "spend" ? "This" : "The next"} call is possible ${describeWait(now, waitMs)}`;
+  const text = `${start}${state}. Retrying sooner will fail. ${when}. Go on with other work, or tell the user.`;
+  return { ...refusal, text, retryAfterMs: waitMs };
+}
+
+function looping([, , count, waitMs]: Finding, now: number): Refusal {
+  const text =
+    `Not run: this looks like a loop. The same call with the same arguments gave the same result ${plural(count, "time")} ` +
+    "in a row. Use the result that you have, change the arguments, try another approach, or tell the user. " +
+    `This exact call is possible again ${describeWait(now, waitMs)}.`;
+  return { reason: "loop", text, retryAfterMs: waitMs };
+}
+
+/** Of several causes, the one with the longest wait: a retry before that would fail. */
+export function refusalOf(counters: readonly BudgetCounter[], { at, findings }: Verdict, cost: number): Refusal {
+  const wait = ({ retryAfterMs }: Refusal) => retryAfterMs ?? Number.POSITIVE_INFINITY;
+  return findings
+    .filter(([, index]) => !counters[index]?.observe)
+    .map((finding) => {
+      const counter = counters[finding[1]];
+      return counter ? overBudget(counter, finding, cost, at) : looping(finding, at);
+    })
+    .reduce((longest, refusal) => (wait(refusal) > wait(longest) ? refusal : longest));
+}
+
+export function uncheckable(budget: string): Refusal {
+  const text =
+    `Not run: budget "${budget}" cannot be checked, because the store that counts it is unavailable. ` +
+    "Nothing was charged. Retry in a few seconds, or tell the user if it lasts.";
+  return { reason: "unavailable", text, budget, retryAfterMs: RETRY_HINT_MS };
+}
+
+export function noticeOf(counter: BudgetCounter, [, , used, waitMs]: Finding, now: number): string {
+  const left = counter.limit - used;
+  const rest = counter.unit === "spend" ? `${decimal(left)} is` : `${left} ${left === 1 ? "is" : "are"}`;
+  const relief = typeof counter.window === "string" ? "It resets" : "More becomes available";
+  return `Notice: ${allows(counter)} and ${rest} left. ${relief} ${describeWait(now, waitMs)}. Plan the remaining work to fit.`;
+}

@@ -1,0 +1,20 @@
+const UNSAFE = /[^\w.@/:*-]/g;
+
+const escapeUnit = (unit: string) => `%${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+
+/**
+ * Any text as plain ASCII with no separator, quote or brace, so that it stands in a key or a JSON string as it is.
+ * It works on UTF-16 units: as UTF-8, all lone surrogates would be one character, and Redis's JSON parser rejects them.
+ */
+export function keyPart(text: string): string {
+  return text.replace(UNSAFE, escapeUnit);
+}
+
+export function fromKeyPart(part: string): string {
+  return part.replace(/%([0-9a-f]{4})/g, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)));
+}
+
+/** What every key and channel starts with. The hash tag keeps a deployment on one shard of a Cluster. */
+export function keyBase(prefix: string): string {
+  return `${keyPart(prefix)}:v1:{${keyPart(prefix)}}:`;
+}

@@ -1,0 +1,101 @@
+export type Unit = "calls" | "spend" | "concurrent";
+
+/** A sliding window in milliseconds, or a UTC calendar period. */
+export type Window = number | "day" | "week" | "month";
+
+/** One budget's count for one caller, group or deployment. Keys, rows and lease names are made of `keyPart`s. */
+export interface Counter {
+  readonly key: string;
+  readonly unit: Unit;
+  /** 0 for `concurrent`. */
+  readonly window: Window;
+  /** Calls, or millionths. */
+  readonly limit: number;
+  /** A call that does not fit is reported, and goes on without being counted here. */
+  readonly observe: boolean;
+  /** The use from which a warning is due, or 0 for none. */
+  readonly warnFrom: number;
+}
+
+export interface Charge {
+  /** Reuse the array: its encoding is cached. */
+  readonly counters: readonly Counter[];
+  readonly cost: number;
+  /** The ledger row that the call is added to, or "". */
+  readonly row: string;
+  /** The name under which the call holds its `concurrent` counters, or "". */
+  readonly lease: string;
+  /** The key of the loop guard to check, or "". */
+  readonly loop: string;
+  readonly repeats: number;
+}
+
+/** `counter` is an index into the charge's counters. `waitMs` is -1 for a call that can never fit. */
+export type Finding = readonly [kind: "over" | "warn" | "loop", counter: number, used: number, waitMs: number];
+
+export interface Verdict {
+  /** The store's time. */
+  readonly at: number;
+  readonly admitted: boolean;
+  readonly findings: readonly Finding[];
+}
+
+export type Counted = readonly [key: string, window: Window, amount: number, warned: boolean];
+
+/** Work that nothing waits on an answer from. */
+export type Chore =
+  | readonly [op: "refund", at: number, counted: readonly Counted[]]
+  | readonly [op: "record", at: number, row: string, calls: number, cost: number]
+  | readonly [op: "hold" | "release", lease: string, keys: readonly string[]]
+  | readonly [op: "note", loop: string, digest: string, repeats: number, withinMs: number];
+
+/** `freesAt` is when the oldest use stops counting, or 0 if there is no such time. */
+export type Reading = readonly [used: number, freesAt: number];
+
+export interface LedgerEntry {
+  row: string;
+  calls: number;
+  cost: bigint;
+}
+
+/** Counters, loop guards and the ledger. Charges and chores take effect in the order in which they are given. */
+export interface Meter {
+  /** Checks everything, then charges all or nothing. A charge that rejects with `StoreUnavailable` leaves no trace. */
+  charge(charge: Charge): Promise<Verdict>;
+  /** Never fails. Refunds, records and releases are kept while the store is down, and are done once when it returns. */
+  submit(chore: Chore): void;
+  /** Resolves when all that was given so far is done, or kept for later. */
+  settled(): Promise<void>;
+  read(counters: readonly Counter[]): Promise<{ at: number; readings: Reading[] }>;
+  /** Forgets these counters. Answers how many existed. */
+  reset(keys: readonly string[]): Promise<number>;
+  /** The rows of one UTC day, `YYYY-MM-DD`. */
+  ledger(day: string): Promise<LedgerEntry[]>;
+}
+
+// meter.lua has the same two figures.
+export const LEASE_MS = 10_000;
+export const BUCKETS = 240;
+
+export const DAY_MS = 86_400_000;
+
+export function dayOf(time: number): string {
+  return new Date(time).toISOString().slice(0, 10);
+}
+
+export function amountOf(counter: Counter, cost: number): number {
+  return counter.unit === "spend" ? cost : 1;
+}
+
+export function leaseKeys(counters: readonly Counter[]): string[] {
+  return counters.filter(({ unit }) => unit === "concurrent").map(({ key }) => key);
+}
+
+/** What an admitted charge added to windows and periods. */
+export function countedBy({ counters, cost }: Charge, { findings }: Verdict): Counted[] {
+  return counters.flatMap((counter, index): Counted[] => {
+    const kind = findings.find((finding) => finding[1] === index)?.[0];
+    if (counter.unit === "concurrent" || kind === "over") return [];
+    return [[counter.key, counter.window, amountOf(counter, cost), kind === "warn"]];
+  });
+}

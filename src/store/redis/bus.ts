@@ -1,0 +1,47 @@
+import { log } from "../../telemetry/log.ts";
+import { keyPart } from "../keys.ts";
+import { LocalBus } from "../local-bus.ts";
+import type { Link, Listener } from "./link.ts";
+
+export class RedisBus extends LocalBus implements Listener {
+  readonly channels = [`replica:${this.replica}`, "replicas"] as const;
+  readonly #gapHandlers = new Set<() => void>();
+
+  constructor(readonly link: Link) {
+    super();
+  }
+
+  override async send(replica: string, topic: string, message: unknown): Promise<boolean> {
+    if (replica === this.replica) return super.send(replica, topic, message);
+    return (await this.link.publish(`replica:${keyPart(replica)}`, this.encode(topic, message))) > 0;
+  }
+
+  override async broadcast(topic: string, message: unknown): Promise<void> {
+    // The link has logged the failure, and the other replicas catch up through `onGap` or their own timers.
+    await this.link.publish("replicas", this.encode(topic, message)).catch(() => {});
+  }
+
+  override onGap(handle: () => void): () => void {
+    this.#gapHandlers.add(handle);
+    return () => this.#gapHandlers.delete(handle);
+  }
+
+  receive(text: string): void {
+    try {
+      const envelope = JSON.parse(text);
+      if (envelope.from !== this.replica) this.deliver(envelope);
+    } catch {
+      log.warn("ignored a message on Switchyard's Redis channel that is not from a replica");
+    }
+  }
+
+  resumed(): void {
+    for (const handle of this.#gapHandlers) {
+      try {
+        handle();
+      } catch (err) {
+        log.error({ err }, "catching up after a Redis outage failed");
+      }
+    }
+  }
+}

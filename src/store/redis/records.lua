@@ -1,0 +1,30 @@
+-- KEYS[1]: a record or lease. ARGV: the operation, a lifetime in ms (0 for none), then the operation's own.
+local key, op, ttl = KEYS[1], ARGV[1], ARGV[2]
+
+local function renew()
+  if ttl == '0' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, ttl) end
+end
+
+if op == 'write' or op == 'update' then
+  if op == 'update' and redis.call('EXISTS', key) == 0 then return {} end
+  -- The empty field keeps a record that has no others in existence.
+  redis.call('HSET', key, '', '')
+  local removals = 3 + tonumber(ARGV[3])
+  for index = 4, removals do redis.call('HDEL', key, ARGV[index]) end
+  for index = removals + 1, #ARGV, 2 do redis.call('HSET', key, ARGV[index], ARGV[index + 1]) end
+  renew()
+  return op == 'update' and redis.call('HGETALL', key) or {}
+elseif op == 'read' or op == 'take' then
+  local fields = redis.call('HGETALL', key)
+  if op == 'take' then redis.call('DEL', key) end
+  return fields
+elseif op == 'lease' then
+  local holder = redis.call('GET', key) or ARGV[3]
+  if holder == ARGV[3] then
+    redis.call('SET', key, holder)
+    renew()
+  end
+  return holder
+elseif op == 'release' and redis.call('GET', key) == ARGV[3] then
+  redis.call('DEL', key)
+end

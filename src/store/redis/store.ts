@@ -1,0 +1,26 @@
+import type { RedisConfig } from "../../config/schema.ts";
+import type { Store } from "../store.ts";
+import { RedisBus } from "./bus.ts";
+import { Link } from "./link.ts";
+import { RedisMeter } from "./meter.ts";
+import { RedisRecords } from "./records.ts";
+
+export async function openRedisStore(config: RedisConfig): Promise<Store> {
+  const link = new Link(config);
+  const bus = new RedisBus(link);
+  const meter = new RedisMeter(link);
+  await link.open(bus);
+  return {
+    shared: true,
+    get up() {
+      return link.up;
+    },
+    records: new RedisRecords(link),
+    bus,
+    meter,
+    async close() {
+      await meter.close();
+      await link.close();
+    },
+  };
+}

@@ -1,0 +1,78 @@
+import { BUCKETS, DAY_MS, type Window } from "./meter.ts";
+
+/** When a use at this time stops counting. */
+export function endOf(window: Window, at: number): number {
+  if (typeof window === "number") return at + window;
+  const day = Math.floor(at / DAY_MS);
+  if (window === "day") return (day + 1) * DAY_MS;
+  // Day 0 was a Thursday.
+  if (window === "week") return (day + 7 - ((day + 3) % 7)) * DAY_MS;
+  const date = new Date(at);
+  return Date.UTC(date.getUTCFullYear(), date.getUTCMonth() + 1);
+}
+
+function slice(window: Window, ends: number): number {
+  return typeof window === "number" ? Math.floor(ends / Math.ceil(window / BUCKETS)) : ends;
+}
+
+/**
+ * What was used in one window or period, in at most `BUCKETS + 1` buckets. A bucket counts until its latest use ends,
+ * so merging can delay a call but never lets one too many in.
+ */
+export class Tally {
+  used = 0;
+  readonly #buckets: { ends: number; amount: number }[] = [];
+  #quietUntil = 0;
+  #warnedFrom = 0;
+
+  constructor(
+    readonly window: Window,
+    readonly since: number,
+  ) {}
+
+  expire(now: number): void {
+    for (let first = this.#buckets[0]; first && first.ends <= now; first = this.#buckets[0]) {
+      this.used -= first.amount;
+      this.#buckets.shift();
+    }
+  }
+
+  add(amount: number, now: number): void {
+    const ends = endOf(this.window, now);
+    const last = this.#buckets.at(-1);
+    if (last && slice(this.window, ends) <= slice(this.window, last.ends)) {
+      last.ends = Math.max(last.ends, ends);
+      last.amount += amount;
+    } else this.#buckets.push({ ends, amount });
+    this.used += amount;
+  }
+
+  /** True once for each window, so that use which hovers around the mark does not warn again and again. */
+  takeWarning(from: number, now: number): boolean {
+    if (from === 0 || this.used < from || (this.#quietUntil > now && from <= this.#warnedFrom)) return false;
+    this.#quietUntil = endOf(this.window, now);
+    this.#warnedFrom = from;
+    return true;
+  }
+
+  refund(amount: number, at: number, warned: boolean): void {
+    // A tally younger than the charge was reset in between, and does not hold it.
+    if (this.since > at) return;
+    const wanted = slice(this.window, endOf(this.window, at));
+    const bucket = this.#buckets.findLast(({ ends }) => slice(this.window, ends) === wanted);
+    if (!bucket || bucket.amount < amount) return;
+    bucket.amount -= amount;
+    this.used -= amount;
+    if (warned) this.#quietUntil = 0;
+  }
+
+  /** When this much of what is used will have stopped counting, or 0 if less is used. */
+  freedAt(amount: number): number {
+    let freed = 0;
+    for (const bucket of this.#buckets) {
+      freed += bucket.amount;
+      if (freed >= amount) return bucket.ends;
+    }
+    return 0;
+  }
+}
