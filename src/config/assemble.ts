@@ -6,7 +6,7 @@ import { parse } from "./parse.ts";
 import { formatPlace, type Place } from "./problem.ts";
 import type { Report } from "./report.ts";
 import { configSchema } from "./schema.ts";
-import { didYouMean } from "./suggest.ts";
+import { closest, didYouMean } from "./suggest.ts";
 import { readText, relativeTo } from "./text-file.ts";
 import { isEmpty, type MapNode, type Node } from "./tree.ts";
 
@@ -144,6 +144,10 @@ export function assemble(file: string, report: Report): Assembly | undefined {
     else if (fromClient && !NATIVE_KEYS.includes(key)) {
       report.warn(node.place, `ignored: not a Switchyard key${didYouMean(key, NATIVE_KEYS)}`);
       root.entries.delete(key);
+    } else if (closest(key, CLIENT_ROOTS)) {
+      report.error(node.place, `unknown key${didYouMean(key, CLIENT_ROOTS)}`);
+      root.entries.delete(key);
+      gathering.complete = false;
     }
   }
   root.entries.set("upstreams", { kind: "map", place, entries: gathering.upstreams });

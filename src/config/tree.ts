@@ -31,6 +31,7 @@ export function isEmpty(node: Node | undefined): boolean {
 
 export function childPath(path: string, key: string | number): string {
   if (typeof key === "number") return `${path}[${key}]`;
-  if (!/^[\w$-]+$/.test(key)) return `${path}[${JSON.stringify(key)}]`;
-  return path === "" ? key : `${path}.${key}`;
+  if (/^[\w$-]+$/.test(key)) return path === "" ? key : `${path}.${key}`;
+  // A whole `NAME=secret` or `Name: secret` may have been written as the key.
+  return `${path}[${JSON.stringify(key.replace(/([:=]).+/s, "$1..."))}]`;
 }
