@@ -1,5 +1,5 @@
 import { type Node as JsonNode, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
-import { isAlias, isMap, isScalar, isSeq, parseDocument, type YAMLError, type YAMLMap } from "yaml";
+import { isAlias, isMap, isScalar, isSeq, parseDocument, type Scalar, type YAMLError, type YAMLMap } from "yaml";
 import type { Place } from "./problem.ts";
 import type { Report } from "./report.ts";
 import { childPath, type MapNode, type Node } from "./tree.ts";
@@ -74,6 +74,7 @@ function parseJson({ text, report, at }: Source): Node {
   return convert(root, at(root?.offset ?? 0), 0);
 }
 
+const NO_BREAK_SPACE = "this line holds a no-break space (U+00A0); type a plain space in its place";
 const QUOTE_IT = "put the value in quotes";
 const YAML_HINTS: Partial<Record<YAMLError["code"], string>> = {
   TAB_AS_INDENT: "indent with spaces",
@@ -88,6 +89,7 @@ const YAML_HINTS: Partial<Record<YAMLError["code"], string>> = {
 
 function describeYamlError({ code, message }: YAMLError, line: string): string {
   if (code === "MULTIPLE_DOCS") return "a config is one YAML document; remove the --- between the parts";
+  if (line.includes("\u00a0")) return NO_BREAK_SPACE;
   // The library quotes the source after a colon or a backslash, and the source may be a secret.
   const cause = code === "TAG_RESOLVE_FAILED" ? "Unknown tag" : message.split(/: | \\| !/)[0];
   const bareVariable = /[[{,:] *[^"'\s]*\$\{/.test(line) && message.includes("flow");
@@ -105,6 +107,16 @@ function parseYaml({ text, report, at }: Source): Node {
   }
   const offsetOf = (node: unknown) => (node as { range?: number[] } | null)?.range?.[0] ?? 0;
   let values = 0;
+  // Resolving an alias searches the whole document.
+  const targets = new Map<unknown, unknown>();
+
+  // To YAML a no-break space is a letter: one pasted as indentation or after a colon changes the structure silently.
+  const textOf = (node: Scalar): string => {
+    const written = node.source ?? String(node.value);
+    const pasted = node.type === "PLAIN" && /^([\w-]+:|-)?\u00a0/.test(written);
+    if (pasted) throw new SyntaxProblem(at(offsetOf(node)), NO_BREAK_SPACE);
+    return written;
+  };
 
   const convertMap = (node: YAMLMap, place: Place, depth: number): MapNode => {
     const map: MapNode = { kind: "map", place, entries: new Map() };
@@ -112,7 +124,7 @@ function parseYaml({ text, report, at }: Source): Node {
     for (const { key, value } of node.items) {
       const keyPlace = at(offsetOf(key ?? node), place.path);
       if (!isScalar(key)) throw new SyntaxProblem(keyPlace, "a key must be text; put it in quotes");
-      const name = key.source ?? String(key.value);
+      const name = textOf(key);
       if (name === "<<" && key.type === "PLAIN") {
         const base = convert(value, keyPlace, depth + 1);
         merged.push(...(base.kind === "list" ? base.items : [base]));
@@ -144,19 +156,19 @@ function parseYaml({ text, report, at }: Source): Node {
       return { kind: "list", place, items };
     }
     if (!isScalar(node) || node.value === null) return { kind: "scalar", place, value: null, text: "" };
-    const written = node.source ?? String(node.value);
+    const written = textOf(node);
     const typed = typeof node.value === "number" || typeof node.value === "boolean";
     return { kind: "scalar", place, value: typed ? (node.value as number | boolean) : written, text: written };
   };
 
-  // Resolving an alias searches the whole document.
-  const targets = new Map<unknown, unknown>();
   return convert(document.contents, at(offsetOf(document.contents)), 0);
 }
 
 /** Parses YAML, JSON or JSONC. Undefined after a syntax error, of which only the first is told: the rest are echoes. */
 export function parse(file: string, text: string, report: Report): Node | undefined {
-  const source = sourceOf(file, text, report);
+  // YAML 1.2 counts a lone CR as a line break, and the library does not.
+  const source = sourceOf(file, text.replace(/\r\n?/g, "\n"), report);
+  if (text.startsWith("```")) return report.error(source.at(0), "remove the ``` lines of the Markdown code fence");
   const json = /\.jsonc?$/i.test(file) || (!/\.ya?ml$/i.test(file) && /^\s*[{/]/.test(text));
   try {
     return json ? parseJson(source) : parseYaml(source);

@@ -15,6 +15,7 @@ const fromWindows = (text) => `\uFEFF${text.replaceAll("\n", "\r\n")}`;
 test.each([
   ["c.yaml", YAML],
   ["c.yml", fromWindows(YAML)],
+  ["cr.yaml", YAML.replaceAll("\n", "\r")],
   ["c.json", JSONC],
   ["c.jsonc", fromWindows(JSONC)],
   ["yaml-by-content", YAML],
@@ -65,6 +66,10 @@ test.each([
   ["a tab", "c.yaml", "upstreams:\n\ta: {}", 2, "indent with spaces"],
   ["a bare variable in braces", "c.yaml", "\nadmin: { token: ${TOKEN} }", 2, "needs quotes"],
   ["a bare pattern", "c.yaml", "access:\n  - allow: [*/get]", 2, "starts with * in quotes"],
+  ["a no-break space after a key", "c.yaml", "upstreams:\n  a:\n    command:\u00a0x", 3, "no-break space"],
+  ["a no-break space before more keys", "c.yaml", "listen:\u00a0a\nlog: {}", 1, "no-break space"],
+  ["no-break spaces as indentation", "c.yaml", "log:\n\u00a0\u00a0level: info", 2, "no-break space"],
+  ["a code fence", "c.json", "```json\n{}\n```", 1, "code fence"],
   ["two documents", "c.yaml", "a: 1\n---\nb: 1", 2, "one YAML document"],
   ["an alias of itself", "c.yaml", "a: &a [*a]", 1, "refers to itself"],
   ["aliases without end", "c.yaml", `x-0: &a0 x\n${aliasBomb}`, 1, "expands to more than"],

@@ -61,6 +61,7 @@ const MISTAKES = {
     ["upstreams: { '': { command: a } }", 'upstreams[""]', "needs a letter"],
     [remote("headers: { X Y: a }"), `${CRM}.headers`, "not a valid header name"],
     [remote('headers: { X: "a\\nb" }'), `${CRM}.headers.X`, "one line"],
+    [remote("headers: { X: Bearer\u00a0a }"), `${CRM}.headers.X`, "no-break space"],
     [remote("headers: { X: a, x: b }"), `${CRM}.headers.x`, "also that of"],
     [remote("headers: { Content-Length: 1 }"), `${CRM}.headers.Content-Length`, "sets this header"],
     ...["Host", "content-type", "Mcp-Session-Id", "Connection"].map((name) => [
@@ -181,6 +182,7 @@ acess: []
 test.each([
   [rule("deny: ['cmr/export_*']"), 'no upstream is named "cmr"; did you mean "crm"?'],
   [rule("deny: ['crm__export_*']"), 'did you mean "crm/export_*"?'],
+  [top("publicUrl: https://example.com/mcp"), "adds /mcp itself"],
   [top("access: []"), "nobody may use anything"],
   [top("redis: { password: abc }"), "kept in memory"],
   ["upstreams: { a: { command: npx -y server } }", "put its arguments in args"],

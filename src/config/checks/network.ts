@@ -27,6 +27,9 @@ export function checkNetwork({ listen, admin, publicUrl, allowedHosts, redis }: 
   if (url && (url.username || url.password || url.search || url.hash)) {
     root.at("publicUrl").error("cannot hold a user, a query or a fragment; write it as https://mcp.example.com");
   }
+  if (url && /\/mcp\/?$/.test(url.pathname)) {
+    root.at("publicUrl").warn("Switchyard adds /mcp itself, so clients would need /mcp/mcp; leave it out");
+  }
   for (const [host, spot] of root.at("allowedHosts").each(allowedHosts)) {
     if (host.includes("/")) spot.error("expected a host name with no scheme or path, such as mcp.example.com");
   }

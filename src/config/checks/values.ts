@@ -3,7 +3,7 @@ import { isProtocolHeader } from "../schema.ts";
 import type { Spot } from "../spot.ts";
 
 export const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
-const HEADER_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
+const HEADER_VALUE = /^[\t\x20-\x7e]*$/;
 
 /** Returns a check that refuses a value which it has seen before. */
 export function once(what: string): (value: string | undefined, spot: Spot, fix?: string) => void {
@@ -35,7 +35,8 @@ export function checkHeaders(headers: Draft<Record<string, string>> | undefined,
     }
     unique(name.toLowerCase(), header);
     if (isProtocolHeader(name)) header.error("Switchyard sets this header itself; remove it");
-    if (!HEADER_VALUE.test(value)) header.error("a header value must be one line of Latin-1 text");
+    if (!HEADER_VALUE.test(value))
+      header.error("a header value must be one line of printable ASCII; look for a pasted no-break space");
   }
 }
 
