@@ -1,10 +1,10 @@
+import { isRawNumber } from "../protocol/json.ts";
+
 /** CEL has no type for this value, so a condition that reads it fails: it never grants, and always denies. */
 const AMBIGUOUS = Symbol("ambiguous");
 
 /** About the range of a double. It keeps `1e999999999` from being written out. */
 const MAX_DIGITS = 400;
-
-const { isRawJSON } = JSON as unknown as { isRawJSON(value: unknown): value is { rawJSON: string } };
 
 function fromNumberText(text: string): bigint | number | symbol {
   if (text.length > MAX_DIGITS) return AMBIGUOUS;
@@ -43,5 +43,5 @@ export function celValue(value: unknown): unknown {
   }
   if (typeof value !== "object" || value === null) return value;
   if (Array.isArray(value)) return value.map(celValue);
-  return isRawJSON(value) ? fromNumberText(value.rawJSON) : fromObject(value as Record<string, unknown>);
+  return isRawNumber(value) ? fromNumberText(value.rawJSON) : fromObject(value as Record<string, unknown>);
 }

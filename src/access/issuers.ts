@@ -66,13 +66,11 @@ export class Issuers {
     try {
       // These claims only choose the keys. The signature, checked next, covers the same bytes.
       const { iss, aud } = decodeJwt(token);
-      const named = this.#keys.filter((keys) => keys.config.issuer === iss);
-      if (named.length === 0) return new Denial("unknown_issuer", "This server does not trust the token's issuer.");
-      for (const keys of named) {
-        const routes = this.audiences.routes(keys.config, aud);
-        if (routes.length > 0) return grantFor(keys.config, token, await verifiedClaims(token, keys), routes);
-      }
-      return new Denial("wrong_audience", "The token's audience is not this server.");
+      const keys = this.#keys.find(({ config }) => config.issuer === iss);
+      if (!keys) return new Denial("unknown_issuer", "This server does not trust the token's issuer.");
+      const routes = this.audiences.routes(keys.config, aud);
+      if (routes.length === 0) return new Denial("wrong_audience", "The token's audience is not this server.");
+      return grantFor(keys.config, token, await verifiedClaims(token, keys), routes);
     } catch (error) {
       return denialFor(error);
     }

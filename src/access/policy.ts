@@ -3,7 +3,7 @@ import type { Caller } from "../protocol/caller.ts";
 import type { Refusal } from "../protocol/refusal.ts";
 import { celValue } from "./cel-values.ts";
 import { compileRule, type Rule } from "./rule.ts";
-import { isAmbiguous, spellingsOf } from "./uri-spellings.ts";
+import { isAmbiguous, MAX_URI_LENGTH, spellingsOf } from "./uri-spellings.ts";
 import { type Ruling, View } from "./view.ts";
 
 /** `hidden` is to be answered exactly as a name that does not exist. */
@@ -26,6 +26,11 @@ const AMBIGUOUS_URI: Refusal = {
   text:
     'Not run: access rules cannot judge a URI that has a "." or ".." segment, a NUL or many layers of encoding. ' +
     "Ask again with the resource's plain, full URI.",
+};
+
+const LONG_URI: Refusal = {
+  reason: "policy",
+  text: `Not run: access rules cannot judge a URI of more than ${MAX_URI_LENGTH} characters. Use a shorter one.`,
 };
 
 /** Names the arguments but not the condition, which may speak of other callers. */
@@ -96,6 +101,7 @@ export class Policy {
   checkResource(caller: Caller, upstream: string, uri: string): Verdict {
     if (!this.restricts) return "allowed";
     if (!this.reaches(caller, upstream)) return "hidden";
+    if (uri.length > MAX_URI_LENGTH) return LONG_URI;
     if (isAmbiguous(uri)) return AMBIGUOUS_URI;
     const ruling = this.#of(caller).view.resourceRuling(upstream, uri);
     if (typeof ruling === "string") return ruling;

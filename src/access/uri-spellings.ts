@@ -1,5 +1,7 @@
 import { type Matcher, matcher } from "../config/pattern.ts";
 
+/** Working out the spellings takes many passes over a URI, on the thread that serves everybody. */
+export const MAX_URI_LENGTH = 8192;
 const MAX_DECODINGS = 4;
 /** All control characters but NUL. URL parsers drop tabs and newlines anywhere, and the others at either end. */
 const DROPPED = /[^\P{Cc}\0]/gu;
@@ -9,17 +11,14 @@ const DOT_SEGMENT = /(?:^|[/:])\.\.?(?:$|[/?#;&])|=\.\.\//;
 const decodeOnce = (text: string): string =>
   text.replace(DROPPED, "").replace(ESCAPES, (run) => Buffer.from(run.replaceAll("%", ""), "hex").toString());
 
-/** One form for all the texts that some upstream or file system would take for the same. */
-function fold(text: string): string {
+function decode(text: string): string {
   let decoded = text;
-  for (let round = 0; round < MAX_DECODINGS; round++) decoded = decodeOnce(decoded);
-  return decoded
-    .replace(DROPPED, "")
-    .trim()
-    .normalize()
-    .toLowerCase()
-    .replace(/[/\\]+/g, "/");
+  for (let round = 0; round < MAX_DECODINGS && decoded.includes("%"); round++) decoded = decodeOnce(decoded);
+  return decoded.replace(DROPPED, "").trim().normalize().replaceAll("\\", "/");
 }
+
+/** One form for all the texts that some upstream or file system would take for the same. */
+const fold = (text: string): string => decode(text).toLowerCase().replace(/\/+/g, "/");
 
 /** True when what the URI names depends on how an upstream resolves it, so that no rule can judge it. */
 export function isAmbiguous(uri: string): boolean {
@@ -38,9 +37,10 @@ export function spellingsOf(uri: string): string[] {
     const host = url.protocol === "file:" ? "" : url.host.replace(/\.(?=$|:)/, "");
     forms.push(url.host ? `${url.protocol}//${host}${url.pathname}${url.search}${url.hash}` : url.href);
   }
-  const cut = [...forms, ...forms.map(fold)].flatMap((form) => [form, before(form, /#/), before(form, /[?#]/)]);
-  const decoded = cut.map((form) => decodeOnce(form).replace(/(?<![:/])\/{2,}/g, "/"));
-  return [...new Set([...cut, ...decoded])];
+  const cut = (form: string): string[] => [form, before(form, /#/), before(form, /[?#]/)];
+  const sent = [...new Set(forms.flatMap(cut))];
+  const decoded = sent.flatMap((form) => cut(decode(form).replace(/(?<![:/])\/{2,}/g, "/")));
+  return [...new Set([...sent, ...decoded, ...decoded.map(noTrailingSlash)])];
 }
 
 /** Matches resource ids in any spelling. The parameters of a pattern's query may stand anywhere among others. */

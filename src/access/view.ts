@@ -1,6 +1,6 @@
 import { matcher } from "../config/pattern.ts";
 import type { Rule } from "./rule.ts";
-import { foldedIds, spellingsOf } from "./uri-spellings.ts";
+import { foldedIds, MAX_URI_LENGTH, spellingsOf } from "./uri-spellings.ts";
 
 /** What the rules say of an id before its arguments are known. An empty `allows` means that no condition is needed. */
 export type Ruling = "allowed" | "hidden" | { allows: Rule[]; denies: Rule[] };
@@ -44,12 +44,14 @@ export class View {
   }
 
   resourceRuling(upstream: string, uri: string): Ruling {
+    if (uri.length > MAX_URI_LENGTH) return "hidden";
     const prefix = `${upstream}/resource:`;
     const folded = this.#rules.some((rule) => rule.denies) ? foldedIds(prefix, spellingsOf(uri)) : [];
     return rulingOf(this.#rules.filter((rule) => rule.matchesResource(prefix + uri, folded)));
   }
 
   showsTemplate(upstream: string, uriTemplate: string): boolean {
+    if (uriTemplate.length > MAX_URI_LENGTH) return false;
     const prefix = `${upstream}/resource:`;
     if (!this.#opens(prefix + uriTemplate.replace(EXPRESSION, "*"))) return false;
     // RFC 6570: an expression with one of these operators expands to text that starts with it.
