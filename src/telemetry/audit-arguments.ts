@@ -1,4 +1,5 @@
 import { type Matcher, matcher } from "../config/pattern.ts";
+import { isObject, type JsonObject } from "../protocol/json.ts";
 import { REDACTED, scrubWith } from "./redact.ts";
 
 /** In characters of JSON. The value that crosses it is the last one. */
@@ -66,7 +67,7 @@ export function argumentsField(args: unknown, isSensitive: Matcher, token: strin
     json += "]";
   }
 
-  function addObject(object: Record<string, unknown>): void {
+  function addObject(object: JsonObject): void {
     let separator = "";
     json += "{";
     for (const key of Object.keys(object)) {
@@ -83,8 +84,7 @@ export function argumentsField(args: unknown, isSensitive: Matcher, token: strin
   function add(value: unknown): void {
     if (typeof value === "string") addText(value);
     else if (Array.isArray(value)) addArray(value);
-    else if (typeof value === "object" && value !== null && !isRawJson(value))
-      addObject(value as Record<string, unknown>);
+    else if (isObject(value)) addObject(value);
     else {
       // A raw number can have any number of digits.
       const literal = JSON.stringify(value ?? null);
@@ -96,5 +96,3 @@ export function argumentsField(args: unknown, isSensitive: Matcher, token: strin
   add(args);
   return `,"arguments":${json}${truncated ? ',"argumentsTruncated":true' : ""}`;
 }
-
-const { isRawJSON: isRawJson } = JSON as JSON & { isRawJSON(value: unknown): boolean };

@@ -1,4 +1,5 @@
 import type { Socket, SocketHandler } from "bun";
+import { log } from "../../telemetry/log.ts";
 import { ResponseParser } from "./response-parser.ts";
 import type { Route } from "./route.ts";
 import { describeSocketError } from "./socket-errors.ts";
@@ -79,7 +80,11 @@ export class Dial {
       data: (_, bytes) => this.listener?.data(bytes),
       drain: () => this.listener?.drain(),
       close: (_, error) => this.fail(error ? describeSocketError(error) : undefined),
-      error: (_, error) => this.fail(describeSocketError(error)),
+      // Bun also sends here whatever a listener throws, perhaps when no exchange is left to hear of it.
+      error: (_, error) => {
+        log.error({ err: error }, "error on a connection to an upstream");
+        this.fail(describeSocketError(error));
+      },
     };
   }
 

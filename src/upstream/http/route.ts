@@ -13,13 +13,11 @@ export interface Route extends Addressing {
   tunnel?: string;
 }
 
-function tlsOptions(origin: URL, ca: string | undefined, proxied: boolean): TLSOptions {
-  const hostname = hostnameOf(origin);
-  // RFC 6066 allows no address in SNI. In a tunnel, though, this is the only name that Bun can verify against.
-  const named = proxied || !/^[\d.]+$|:/.test(hostname);
+function tlsOptions(origin: URL, ca: string | undefined): TLSOptions {
   return {
     rejectUnauthorized: true,
-    ...(named && { serverName: hostname }),
+    // Bun verifies the certificate against this name, so it is given for an address too.
+    serverName: hostnameOf(origin),
     // Bun's `ca` replaces the trusted roots, so they are listed again.
     ...(ca && { ca: [...process.getBuiltinModule("node:tls").getCACertificates("default"), ca] }),
   };
@@ -38,7 +36,7 @@ export function routeTo(origin: URL, ca: string | undefined): Route {
   };
   if (origin.protocol === "https:") {
     const authority = `${origin.hostname}:${portOf(origin)}`;
-    route.tls = tlsOptions(origin, ca, route.proxied);
+    route.tls = tlsOptions(origin, ca);
     route.tunnel = proxy && `CONNECT ${authority} HTTP/1.1\r\nhost: ${authority}\r\n${proxy.authorizationLine}\r\n`;
   } else if (proxy) {
     // Proxies commonly allow CONNECT to port 443 only, so plain HTTP is handed over in absolute form.

@@ -14,6 +14,8 @@ const MESSAGES: Record<string, string> = {
 
 /** A few words for a socket's error, fit to be shown to a caller. */
 export function describeSocketError(error: unknown): string {
-  const { code = "", message } = error as NodeJS.ErrnoException;
+  const { code = "", message = "" } = error as NodeJS.ErrnoException;
+  if (message.includes("WRONG_VERSION_NUMBER")) return "the server does not speak TLS";
+  if (message === "Invalid CA") return "ca is not a PEM certificate";
   return MESSAGES[code] ?? message;
 }
