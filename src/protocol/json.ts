@@ -3,13 +3,9 @@ import { endOfString, QUOTE } from "./json-spans.ts";
 export type JsonObject = Record<string, unknown>;
 
 /** A number that JavaScript would write differently from how it arrived. `JSON.stringify` writes it as it came. */
-export interface RawNumber {
-  readonly rawJSON: string;
-}
+export type RawNumber = RawJSON;
 
-const raw = JSON as unknown as { rawJSON(text: string): RawNumber; isRawJSON(value: unknown): value is RawNumber };
-
-export const isRawNumber = raw.isRawJSON;
+export const isRawNumber = JSON.isRawJSON;
 
 export function isObject(value: unknown): value is JsonObject {
   return typeof value === "object" && value !== null && !Array.isArray(value) && !isRawNumber(value);
@@ -52,7 +48,9 @@ function survivesPlainParse(text: string, maxDepth: number): boolean {
 
 function keepLiteral(_key: string, value: unknown, context?: { source?: string }): unknown {
   const literal = context?.source;
-  return typeof value === "number" && literal !== undefined && String(value) !== literal ? raw.rawJSON(literal) : value;
+  return typeof value === "number" && literal !== undefined && String(value) !== literal
+    ? JSON.rawJSON(literal)
+    : value;
 }
 
 /** Parses so that `JSON.stringify` gives every number back as written. The reviver is slow, so it runs only if needed. */

@@ -1,0 +1,46 @@
+import { isInvocation } from "../protocol/messages.ts";
+import type { Exchange } from "./exchange.ts";
+
+const MAX_ABANDONED = 1000;
+
+/**
+ * On SSE and stdio a question or a log line does not say which call it is for. It is given to a call only when no
+ * other could have caused it, and a call that we gave up on may go on running, and asking, for a while.
+ */
+export class Causes {
+  readonly #abandoned = new Map<number, { who: string; until: number }>();
+  /** Until when there are abandoned calls beyond those that we keep track of. */
+  #untrackedUntil = 0;
+
+  constructor(private readonly pending: ReadonlyMap<unknown, Exchange>) {}
+
+  abandoned({ id, request }: Exchange): void {
+    if (!isInvocation(request.method)) return;
+    const until = Date.now() + (request.deadlines?.idleTimeout ?? 0);
+    this.#forgetExpired();
+    if (this.#abandoned.size < MAX_ABANDONED) this.#abandoned.set(id, { who: request.owner.who, until });
+    else this.#untrackedUntil = until;
+  }
+
+  /** The call has answered after all, so it is over. */
+  acquit(id: number): void {
+    this.#abandoned.delete(id);
+  }
+
+  #forgetExpired(): void {
+    for (const [id, { until }] of this.#abandoned) {
+      if (until > Date.now()) return;
+      this.#abandoned.delete(id);
+    }
+  }
+
+  sole(): Exchange | undefined {
+    const [only, another] = this.pending
+      .values()
+      .filter((exchange) => isInvocation(exchange.request.method))
+      .take(2);
+    if (!only || another || this.#untrackedUntil > Date.now()) return undefined;
+    this.#forgetExpired();
+    return this.#abandoned.values().every(({ who }) => who === only.request.owner.who) ? only : undefined;
+  }
+}

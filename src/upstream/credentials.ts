@@ -1,0 +1,80 @@
+import type { UpstreamConfig } from "../config/schema.ts";
+import { ANONYMOUS, type Caller } from "../protocol/caller.ts";
+import { digest } from "../protocol/json.ts";
+import type { Owner } from "./call.ts";
+import { Failure } from "./failure.ts";
+import { TokenError, Tokens } from "./tokens.ts";
+
+export interface Principal {
+  caller: Caller;
+  /** The client's session, if it has one. It tells anonymous clients apart. */
+  session?: string;
+  headers: Headers;
+}
+
+type HeaderMap = Record<string, string>;
+
+export function sessionMode(config: UpstreamConfig): NonNullable<UpstreamConfig["sessions"]> {
+  return config.sessions ?? (config.url ? "per-caller" : "shared");
+}
+
+/** Builds an upstream's headers from nothing: the config's, a token, and what `forwardHeaders` lists. */
+export class Credentials {
+  readonly #fixed: HeaderMap;
+  readonly #forward: string[];
+  readonly #tokens: Tokens | undefined;
+  readonly #exchanges: boolean;
+  readonly #shared: boolean;
+
+  constructor(config: UpstreamConfig) {
+    this.#fixed = Object.fromEntries(
+      Object.entries(config.headers).map(([name, value]) => [name.toLowerCase(), value]),
+    );
+    this.#forward = config.forwardHeaders.map((name) => name.toLowerCase());
+    this.#tokens = config.oauth && new Tokens(config.oauth, { resource: config.url ?? "", ca: config.ca });
+    this.#exchanges = config.oauth?.grant === "token_exchange";
+    this.#shared = sessionMode(config) === "shared";
+  }
+
+  /** Whether what the upstream shows may depend on who asks. */
+  get canBePersonal(): boolean {
+    return this.#exchanges || this.#forward.length > 0;
+  }
+
+  ownerOf({ caller, session, headers }: Principal): Owner {
+    const who = caller === ANONYMOUS && session ? `${caller.id}:${session}` : caller.id;
+    let forwarded: HeaderMap | undefined;
+    for (const name of this.#forward) {
+      const value = headers.get(name);
+      // The credential that let the caller in is ours alone, whichever header it came in.
+      if (value !== null && !(caller.key && name === "x-api-key")) forwarded = { ...forwarded, [name]: value };
+    }
+    const subjectToken = this.#exchanges ? caller.token : undefined;
+    if (!forwarded && !subjectToken) return { key: this.#shared ? "" : who, who, personal: false };
+    const key = digest(JSON.stringify([this.#shared ? caller.id : who, forwarded]));
+    return { key, who, personal: true, forwarded, subjectToken };
+  }
+
+  headersFor(owner: Owner): HeaderMap | Promise<HeaderMap> {
+    const headers = owner.forwarded ? { ...this.#fixed, ...owner.forwarded } : this.#fixed;
+    if (!this.#tokens || (this.#exchanges && owner.who === "")) return headers;
+    return this.#withToken(this.#tokens, headers, owner);
+  }
+
+  async #withToken(tokens: Tokens, headers: HeaderMap, owner: Owner): Promise<HeaderMap> {
+    try {
+      return { ...headers, authorization: `Bearer ${await tokens.get(owner.subjectToken)}` };
+    } catch (error) {
+      if (!(error instanceof TokenError)) throw error;
+      throw new Failure(error.denied ? "denied" : "rejected", `no token could be had for it: ${error.message}`);
+    }
+  }
+
+  /** Forgets a token that the upstream refused. True if a new one can be fetched. */
+  renew(refused: HeaderMap): boolean {
+    const token = refused.authorization?.slice("Bearer ".length);
+    if (!this.#tokens || !token) return false;
+    this.#tokens.reject(token);
+    return true;
+  }
+}

@@ -1,0 +1,187 @@
+import { cannotAnswer } from "../../protocol/cannot-answer.ts";
+import { admitsLevel, missingFor } from "../../protocol/client.ts";
+import { isObject, type JsonObject, objectOf } from "../../protocol/json.ts";
+import { Code, errorReply, Notice, type Reply } from "../../protocol/messages.ts";
+import { Result } from "../../protocol/result.ts";
+import type { Parked, UpstreamCall, UpstreamReply } from "../call.ts";
+import type { Connection, Question } from "../connection.ts";
+import type { Exchange, Listener } from "../exchange.ts";
+import { cancelled, Failure } from "../failure.ts";
+import type { Site } from "../link.ts";
+import type { Resumable } from "./parking.ts";
+import { legacyParams, modernReply } from "./translate.ts";
+
+/** Questions that a server asks together arrive as separate messages, and should reach the client as one round. */
+const GATHER_MS = 15;
+const MAX_OPEN_QUESTIONS = 100;
+
+/**
+ * One call to a legacy upstream, seen as rounds of 2026-07-28. A question ends the round with `input_required` and
+ * parks the call; the retry answers the question and waits for what comes next.
+ */
+export class Conversation implements Listener, Resumable {
+  #call: UpstreamCall;
+  #exchange: Exchange | undefined;
+  /** Present while a round waits for its reply. */
+  #round: PromiseWithResolvers<UpstreamReply> | undefined;
+  /** How the call ended, if that happened between two rounds. */
+  #outcome: Reply | Failure | undefined;
+  #questions: Map<string, Question> | undefined;
+  #asked = 0;
+  #parked: Parked | undefined;
+  #timer: Timer | undefined;
+  #missing: JsonObject | undefined;
+
+  constructor(
+    private readonly site: Site,
+    private readonly connection: Connection,
+    call: UpstreamCall,
+    private readonly onEnd: () => void,
+  ) {
+    this.#call = call;
+  }
+
+  start(): Promise<UpstreamReply> {
+    const { method, params, meta, owner, trace } = this.#call;
+    this.#round = Promise.withResolvers();
+    const { promise } = this.#round;
+    this.#exchange = this.connection.start(
+      {
+        method,
+        params: legacyParams(params),
+        meta: trace ? { ...meta, ...trace } : meta,
+        owner,
+        headers: trace && { ...trace },
+        deadlines: this.site.config,
+      },
+      this,
+    );
+    this.#follow(this.#call);
+    return promise;
+  }
+
+  resume(call: UpstreamCall): Promise<UpstreamReply> {
+    this.#stopTimer();
+    this.#call = call;
+    this.#round = Promise.withResolvers();
+    const { promise } = this.#round;
+    if (this.#outcome) {
+      this.#deliver(this.#outcome);
+      return promise;
+    }
+    const answers = objectOf(call.params.inputResponses);
+    for (const key of this.#questions?.keys() ?? []) {
+      const [answer, error] = [answers[key], call.unanswered?.[key]];
+      if (isObject(answer)) this.#answer(key, { result: Result.of(answer) });
+      else if (error) this.#answer(key, { error });
+    }
+    this.#exchange?.resume();
+    this.#follow(call);
+    this.#park();
+    return promise;
+  }
+
+  /** A round's cancellation also holds after the round: a legacy client may cancel while it is being asked. */
+  #follow(call: UpstreamCall): void {
+    call.cancellation.onCancel(() => this.#giveUp(cancelled(this.#exchange?.sent ?? false)));
+  }
+
+  #answer(key: string, reply: Reply): void {
+    const question = this.#questions?.get(key);
+    this.#questions?.delete(key);
+    if (question) this.connection.answer(question.id, reply);
+  }
+
+  question(question: Question): void {
+    const missing = missingFor(this.#call.client.capabilities, { ...question });
+    if (missing) {
+      // The server may have another way. If it fails instead, the client is told why.
+      this.#missing = { ...this.#missing, ...missing };
+      const { error } = cannotAnswer(missing);
+      this.connection.answer(question.id, errorReply(Code.methodNotFound, error?.message ?? ""));
+      return;
+    }
+    const { site } = this;
+    this.#questions ??= new Map();
+    this.#questions.set(`q${++this.#asked}`, question);
+    this.#parked ??= site.parking.enter(site.name, this, site.limits().parkedCalls);
+    if (!this.#parked) {
+      this.#giveUp(
+        new Failure("rejected", "it asked a question while too many calls wait for answers (limits.parkedCalls)", true),
+      );
+    } else if (this.#questions.size > MAX_OPEN_QUESTIONS) {
+      this.#giveUp(new Failure("rejected", `it asked more than ${MAX_OPEN_QUESTIONS} questions at once`, true));
+    } else if (this.#round) this.#timer ??= setTimeout(() => this.#park(), GATHER_MS);
+  }
+
+  /** The upstream no longer wants an answer. */
+  withdraw(requestId: unknown): void {
+    for (const [key, { id }] of this.#questions ?? []) if (id === requestId) this.#questions?.delete(key);
+  }
+
+  #park(): void {
+    this.#stopTimer();
+    if (!this.#round || !this.#questions?.size) return;
+    const inputRequests = Object.fromEntries(
+      this.#questions.entries().map(([key, { method, params }]) => [key, { method, params }]),
+    );
+    this.#exchange?.pause();
+    this.#timer = setTimeout(
+      () => this.#giveUp(new Failure("timeout", "nobody answered in time", true)),
+      this.site.limits().questionTimeout,
+    );
+    this.#round.resolve({ result: Result.of({ resultType: "input_required", inputRequests }), parked: this.#parked });
+    this.#round = undefined;
+  }
+
+  #stopTimer(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+  }
+
+  #giveUp(failure: Failure): void {
+    for (const key of this.#questions?.keys() ?? [])
+      this.#answer(key, errorReply(Code.internalError, `No answer: ${failure.message}.`));
+    this.#exchange?.abandon(failure);
+    this.#leave();
+  }
+
+  #leave(): void {
+    this.#stopTimer();
+    if (this.#parked) this.site.parking.leave(this.#parked);
+  }
+
+  notify(method: string, params: JsonObject): void {
+    if (!this.#round) return;
+    const call = this.#call;
+    if (method === Notice.progress) {
+      const progressToken = call.meta?.progressToken;
+      if (progressToken !== undefined) call.notify(method, { ...params, progressToken });
+    } else if (
+      method === Notice.log ? admitsLevel(call.client.logLevel, params.level) : method === Notice.elicitationComplete
+    ) {
+      call.notify(method, params);
+    }
+  }
+
+  reply(reply: Reply): void {
+    this.onEnd();
+    const failed = reply.error !== undefined || reply.result.view.isError === true;
+    this.#deliver(this.#missing && failed ? cannotAnswer(this.#missing) : modernReply(reply));
+  }
+
+  fail(failure: Failure): void {
+    this.onEnd();
+    this.#deliver(failure);
+  }
+
+  #deliver(outcome: Reply | Failure): void {
+    this.#questions = undefined;
+    this.#outcome = outcome;
+    if (!this.#round) return;
+    this.#leave();
+    if (outcome instanceof Failure) this.#round.reject(outcome);
+    else this.#round.resolve(outcome);
+    this.#round = undefined;
+  }
+}

@@ -1,0 +1,52 @@
+import { type JsonObject, objectOf } from "../../protocol/json.ts";
+import { Code, quoted } from "../../protocol/messages.ts";
+import { NEWEST_LEGACY_VERSION, SWITCHYARD } from "../../protocol/versions.ts";
+import { within } from "../../protocol/waiting.ts";
+import { scrub } from "../../telemetry/redact.ts";
+import type { Connection } from "../connection.ts";
+import { Failure, spelled } from "../failure.ts";
+
+export interface Greeting {
+  version: string;
+  capabilities: JsonObject;
+  instructions?: unknown;
+}
+
+/** A session serves calls of clients that differ, so it declares all that we can carry, and each question is checked. */
+const CAPABILITIES = { sampling: { tools: {} }, elicitation: { form: {}, url: {} } };
+/** What a server is taken to speak when it names no version. */
+const UNSTATED_VERSION = "2025-03-26";
+
+async function initialize(connection: Connection, roots: boolean, ms: number): Promise<JsonObject> {
+  // Roots can widen what a file server exposes, so only the config turns them on.
+  const capabilities = roots ? { ...CAPABILITIES, roots: {} } : CAPABILITIES;
+  const params = { protocolVersion: NEWEST_LEGACY_VERSION, capabilities, clientInfo: SWITCHYARD };
+  const { result, error } = await connection.ask({ method: "initialize", params }, ms);
+  if (result) return result.view;
+  // A hand-written server may have tools and no handshake.
+  if (error.code === Code.methodNotFound && (await connection.ask({ method: "tools/list", params: {} }, ms)).result) {
+    return { capabilities: { tools: {} } };
+  }
+  throw new Failure("mismatch", `it refused initialize: ${quoted(scrub(error.message))}`);
+}
+
+export async function handshake(connection: Connection, roots: boolean, ms: number): Promise<Greeting> {
+  const { wire } = connection;
+  if (
+    wire.opened &&
+    !(await within(
+      ms,
+      wire.opened.then(() => true),
+    ))
+  ) {
+    throw new Failure("timeout", `it sent no endpoint event within ${spelled(ms)}`);
+  }
+  const { protocolVersion, capabilities, instructions } = await initialize(connection, roots, ms);
+  // The version goes into a header and a metric label.
+  const isDate = typeof protocolVersion === "string" && /^\d{4}-\d\d-\d\d$/.test(protocolVersion);
+  const version = isDate ? protocolVersion : UNSTATED_VERSION;
+  wire.negotiated?.(version);
+  await within(ms, connection.tell("notifications/initialized"));
+  await wire.listen?.(() => connection.owner);
+  return { version, capabilities: objectOf(capabilities), instructions };
+}

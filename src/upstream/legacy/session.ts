@@ -1,0 +1,170 @@
+import type { LoggingLevel } from "@modelcontextprotocol/server";
+import { admitsLevel, isQuestion } from "../../protocol/client.ts";
+import type { JsonObject } from "../../protocol/json.ts";
+import { Code, changedList, errorReply, isInvocation, Notice } from "../../protocol/messages.ts";
+import { Result } from "../../protocol/result.ts";
+import { within } from "../../protocol/waiting.ts";
+import { log } from "../../telemetry/log.ts";
+import { LISTEN, type Owner, type UpstreamCall, type UpstreamReply } from "../call.ts";
+import type { Connection, Peer, Question } from "../connection.ts";
+import type { Exchange } from "../exchange.ts";
+import { asFailure, cancelled, type Failure } from "../failure.ts";
+import type { Link, Site } from "../link.ts";
+import { Conversation } from "./conversation.ts";
+import { type Greeting, handshake } from "./handshake.ts";
+import { Subscriptions } from "./subscriptions.ts";
+import { urlDeclined } from "./translate.ts";
+
+const SET_LEVEL_WAIT_MS = 500;
+
+export function mayBeAsked({ method, client: { capabilities } }: UpstreamCall): boolean {
+  return isInvocation(method) && Boolean(capabilities.elicitation || capabilities.sampling || capabilities.roots);
+}
+
+/** One legacy session, over any of the three legacy transports. */
+export class Session implements Link, Peer {
+  readonly era = "legacy";
+  /** Resolves to the session after the handshake. */
+  readonly ready: Promise<Session>;
+  /** Tool calls, prompts and reads that are waiting, running or parked here. */
+  invocations = 0;
+  /** Those of them whose client can answer a question. */
+  askable = 0;
+  #uses = 0;
+  #lastUsed = Date.now();
+  readonly #key: string;
+  readonly #subscriptions: Subscriptions;
+  #greeting: Greeting | undefined;
+  #level: { level: LoggingLevel; setting?: Promise<unknown> } | undefined;
+  #pingWorks = false;
+
+  constructor(
+    private readonly site: Site,
+    readonly connection: Connection,
+    handshakeMs: number,
+  ) {
+    connection.peer = this;
+    this.#key = connection.owner.key;
+    this.#subscriptions = new Subscriptions(connection, site.config.connectTimeout);
+    this.ready = handshake(connection, site.config.roots, handshakeMs).then(
+      (greeting) => {
+        this.#greeting = greeting;
+        return this;
+      },
+      (error) => {
+        connection.close(asFailure(error));
+        throw asFailure(error).beforeSending();
+      },
+    );
+  }
+
+  get version(): string {
+    return this.#greeting?.version ?? "";
+  }
+
+  /** Undefined while it is in use. */
+  get idleSince(): number | undefined {
+    return this.#uses === 0 ? this.#lastUsed : undefined;
+  }
+
+  serves(owner: Owner): boolean {
+    if (this.connection.ended) return false;
+    return owner.key === this.#key || (!owner.personal && this.connection.wire.sessionless === true);
+  }
+
+  send(call: UpstreamCall): Promise<UpstreamReply> {
+    const declined = urlDeclined(call.method, call.params);
+    if (declined) return Promise.resolve(declined);
+    // The same caller may come with a newer token, which the session's own messages then need too.
+    if (call.owner.personal) this.connection.owner = call.owner;
+    const invocation = Number(isInvocation(call.method));
+    const askable = Number(mayBeAsked(call));
+    this.#count(1, invocation, askable);
+    const release = (): void => this.#count(-1, -invocation, -askable);
+    const pending = this.#greeting ? this.#logAt(call) : this.ready.then(() => this.#logAt(call));
+    if (!pending) return this.#dispatch(call, release);
+    return pending.then(
+      () => this.#dispatch(call, release),
+      (failure) => {
+        release();
+        throw failure;
+      },
+    );
+  }
+
+  #count(uses: number, invocations: number, askable: number): void {
+    this.#uses += uses;
+    this.invocations += invocations;
+    this.askable += askable;
+    this.#lastUsed = Date.now();
+  }
+
+  #dispatch(call: UpstreamCall, release: () => void): Promise<UpstreamReply> {
+    if (call.cancellation.cancelled) return Promise.reject(cancelled(false)).finally(release);
+    if (call.method === LISTEN) return this.#subscriptions.listen(call).finally(release);
+    if (call.method !== "server/discover") return new Conversation(this.site, this.connection, call, release).start();
+    const { capabilities, instructions } = this.#greeting ?? {};
+    return Promise.resolve({ result: Result.of({ capabilities, instructions }) }).finally(release);
+  }
+
+  /** A session has one log level, so it goes down to the lowest that any call wants, and each call filters. */
+  #logAt({ client: { logLevel: level } }: UpstreamCall): Promise<unknown> | undefined {
+    if (!level || !this.#greeting?.capabilities.logging) return undefined;
+    if (!admitsLevel(this.#level?.level, level)) {
+      const asked = this.connection.ask(
+        { method: "logging/setLevel", params: { level } },
+        this.site.config.connectTimeout,
+      );
+      const state: { level: LoggingLevel; setting?: Promise<unknown> } = { level };
+      state.setting = within(SET_LEVEL_WAIT_MS, Promise.allSettled([asked])).then(() => {
+        state.setting = undefined;
+      });
+      this.#level = state;
+    }
+    return this.#level?.setting;
+  }
+
+  /** Any answer shows life, an error too. Silence counts only from a server that has answered a ping before. */
+  async check(): Promise<void> {
+    try {
+      await this.connection.ask({ method: "ping", params: {} }, this.site.config.connectTimeout);
+      this.#pingWorks = true;
+    } catch (error) {
+      const { kind } = error as Failure;
+      if (kind === "unreachable" || kind === "stale" || (this.#pingWorks && kind !== "rejected")) throw error;
+    }
+  }
+
+  #conversation(origin: Exchange | undefined): Conversation | undefined {
+    const exchange = origin ?? this.connection.causes.sole();
+    const isLive = exchange && !exchange.settled && isInvocation(exchange.request.method);
+    return isLive && exchange.listener instanceof Conversation ? exchange.listener : undefined;
+  }
+
+  question(question: Question, origin: Exchange | undefined): void {
+    const { id, method } = question;
+    if (!isQuestion(method) || (method === "roots/list" && !this.site.config.roots)) {
+      this.connection.answer(id, errorReply(Code.methodNotFound, "Method not found"));
+      return;
+    }
+    const conversation = this.#conversation(origin);
+    if (conversation) {
+      conversation.question(question);
+      return;
+    }
+    log.warn(
+      { upstream: this.site.name, method },
+      "refused a question that no single call can have caused; see sessions",
+    );
+    const reason = "Switchyard cannot tell which call this request belongs to, so it cannot ask a client. Try again.";
+    this.connection.answer(id, errorReply(Code.internalError, reason));
+  }
+
+  notice(method: string, params: JsonObject, origin: Exchange | undefined): void {
+    const kind = changedList(method);
+    if (kind) this.site.listChanged(kind, this.#key ? this.connection.owner : origin?.request.owner);
+    else if (method === Notice.updated) this.#subscriptions.updated(params);
+    else if (method === Notice.cancelled) this.#conversation(origin)?.withdraw(params.requestId);
+    else this.#conversation(origin)?.notify(method, params);
+  }
+}

@@ -1,0 +1,63 @@
+import { type JsonObject, objectOf } from "../../protocol/json.ts";
+import { Notice, type Reply } from "../../protocol/messages.ts";
+import type { UpstreamCall } from "../call.ts";
+import type { Connection } from "../connection.ts";
+import { cancelled, Failure } from "../failure.ts";
+
+interface Subscription {
+  subscribed: Promise<Reply>;
+  listeners: Map<UpstreamCall, (failure: Failure) => void>;
+}
+
+/** `subscriptions/listen` for one resource, made of a legacy session's `resources/subscribe`. */
+export class Subscriptions {
+  readonly #byUri = new Map<string, Subscription>();
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly timeoutMs: number,
+  ) {
+    void connection.whenEnded.then((failure) => {
+      for (const { listeners } of this.#byUri.values()) for (const end of listeners.values()) end(failure);
+    });
+  }
+
+  /** Lasts until it is cancelled or the session ends. */
+  async listen(call: UpstreamCall): Promise<Reply> {
+    const notifications = objectOf(call.params.notifications);
+    const [uri = ""] = notifications.resourceSubscriptions as string[];
+    const subscription = this.#byUri.get(uri) ?? {
+      subscribed: this.#ask("resources/subscribe", uri),
+      listeners: new Map(),
+    };
+    this.#byUri.set(uri, subscription);
+    const { promise: over, resolve: end } = Promise.withResolvers<Failure>();
+    subscription.listeners.set(call, end);
+    call.cancellation.onCancel(() => end(cancelled(false)));
+    try {
+      const reply = await subscription.subscribed;
+      if (reply.error) return reply;
+      call.notify(Notice.acknowledged, { notifications });
+      throw new Failure("lost", (await over).message);
+    } finally {
+      subscription.listeners.delete(call);
+      if (subscription.listeners.size === 0) {
+        this.#byUri.delete(uri);
+        this.#ask("resources/unsubscribe", uri).catch(() => {});
+      }
+    }
+  }
+
+  #ask(method: string, uri: string): Promise<Reply> {
+    return this.connection.ask({ method, params: { uri } }, this.timeoutMs);
+  }
+
+  /** An update may name a resource below the one that was subscribed to. */
+  updated(params: JsonObject): void {
+    const uri = String(params.uri);
+    for (const [watched, { listeners }] of this.#byUri) {
+      const isBelow = !this.#byUri.has(uri) && uri.startsWith(watched.endsWith("/") ? watched : `${watched}/`);
+      if (watched === uri || isBelow) for (const call of listeners.keys()) call.notify(Notice.updated, params);
+    }
+  }
+}

@@ -1,0 +1,131 @@
+import { admitsLevel, type ClientTraits } from "../protocol/client.ts";
+import { type JsonObject, objectOf } from "../protocol/json.ts";
+import { Code, changedList, errorReply, LIST_KINDS, Meta, Notice, type Reply } from "../protocol/messages.ts";
+import { encodeHeaderValue, mirroredName } from "../protocol/mirrored-headers.ts";
+import { MODERN_VERSION, SWITCHYARD } from "../protocol/versions.ts";
+import { within } from "../protocol/waiting.ts";
+import { LISTEN, type UpstreamCall, type UpstreamRequest } from "./call.ts";
+import type { Connection, Peer } from "./connection.ts";
+import type { Exchange, Request } from "./exchange.ts";
+import { cancelled, Failure } from "./failure.ts";
+import type { Link, Site } from "./link.ts";
+import { POST_HEADERS } from "./wire/http-status.ts";
+
+const ACKNOWLEDGE_WAIT_MS = 250;
+const OURSELVES: ClientTraits = { capabilities: {} };
+
+type Parts = Pick<UpstreamRequest, "method" | "params" | "meta" | "client" | "trace" | "mirrored">;
+
+/** Adds the envelope, and the headers that repeat the body. */
+function enveloped({ method, params, meta, client, trace, mirrored }: Parts): Omit<Request, "owner"> {
+  const name = mirroredName(method, params);
+  const headers: Record<string, string> = {
+    ...POST_HEADERS,
+    "mcp-protocol-version": MODERN_VERSION,
+    "mcp-method": method,
+    ...mirrored,
+    ...trace,
+  };
+  if (name !== undefined) headers["mcp-name"] = encodeHeaderValue(name);
+  const envelope = {
+    ...meta,
+    ...trace,
+    [Meta.version]: MODERN_VERSION,
+    [Meta.clientInfo]: client.info ?? SWITCHYARD,
+    [Meta.capabilities]: client.capabilities,
+    [Meta.logLevel]: client.logLevel,
+  };
+  return { method, params, meta: envelope, headers };
+}
+
+function discover(connection: Connection, ms: number): Promise<Reply> {
+  return connection.ask(enveloped({ method: "server/discover", params: {}, client: OURSELVES }), ms);
+}
+
+/** An upstream of 2026-07-28, over HTTP or stdio. */
+export class ModernLink implements Link, Peer {
+  readonly era = "modern";
+  readonly version = MODERN_VERSION;
+  #changes: Exchange | undefined;
+
+  private constructor(
+    private readonly site: Site,
+    readonly connection: Connection,
+  ) {
+    connection.peer = this;
+  }
+
+  /** Rejects with a `mismatch` when the server answers, but not as one of this era. */
+  static async open(site: Site, connection: Connection, ms: number): Promise<ModernLink> {
+    const { result, error } = await discover(connection, ms);
+    const versions = result?.view.supportedVersions;
+    if (!Array.isArray(versions) || !versions.includes(MODERN_VERSION)) {
+      throw new Failure("mismatch", `it does not speak ${MODERN_VERSION}${error ? ` (error ${error.code})` : ""}`);
+    }
+    const link = new ModernLink(site, connection);
+    if (!connection.owner.personal) await link.#listen(objectOf(result?.view.capabilities));
+    return link;
+  }
+
+  async #listen(capabilities: JsonObject): Promise<void> {
+    const kinds = LIST_KINDS.filter((kind) => objectOf(capabilities[kind]).listChanged);
+    if (kinds.length === 0) return;
+    const notifications = Object.fromEntries(kinds.map((kind) => [`${kind}ListChanged`, true]));
+    const { promise: answered, resolve } = Promise.withResolvers<void>();
+    let acknowledged = false;
+    const stopped = (failure: Failure): void => {
+      resolve();
+      // A server that never acknowledged has no such stream, and its lists are refreshed by time alone.
+      if (acknowledged) this.connection.retire(failure);
+    };
+    const request = enveloped({ method: LISTEN, params: { notifications }, client: OURSELVES });
+    this.#changes = this.connection.start(
+      { ...request, owner: this.connection.owner },
+      {
+        notify: () => {
+          acknowledged = true;
+          resolve();
+        },
+        reply: () => stopped(new Failure("lost", "it ended its stream of changes")),
+        fail: stopped,
+      },
+    );
+    await within(ACKNOWLEDGE_WAIT_MS, answered);
+  }
+
+  serves(): boolean {
+    return true;
+  }
+
+  send(call: UpstreamCall): Promise<Reply> {
+    const [unanswered] = call.unanswered ? Object.values(call.unanswered) : [];
+    if (unanswered) {
+      const message = `The client could not answer the server's question: ${unanswered.message}`;
+      return Promise.resolve(errorReply(Code.internalError, message));
+    }
+    const request = enveloped(call) as Request;
+    request.owner = call.owner;
+    if (call.method !== LISTEN) request.deadlines = this.site.config;
+    return new Promise((reply, fail) => {
+      const notify = (method: string, params: JsonObject): void => {
+        if (method === Notice.progress) call.notify(method, { ...params, progressToken: call.meta?.progressToken });
+        else if (method === Notice.log ? admitsLevel(call.client.logLevel, params.level) : call.method === LISTEN) {
+          call.notify(method, params);
+        }
+      };
+      const exchange = this.connection.start(request, { reply, fail, notify });
+      call.cancellation.onCancel(() => exchange.abandon(cancelled(exchange.sent)));
+    });
+  }
+
+  async check(): Promise<void> {
+    const { error } = await discover(this.connection, this.site.config.connectTimeout);
+    if (error?.code === Code.methodNotFound) throw new Failure("mismatch", `it no longer speaks ${MODERN_VERSION}`);
+  }
+
+  notice(method: string, params: JsonObject, origin: Exchange | undefined): void {
+    const kind = changedList(method);
+    if (kind) this.site.listChanged(kind, origin === this.#changes ? undefined : origin?.request.owner);
+    else (origin ?? this.connection.causes.sole())?.listener.notify?.(method, params);
+  }
+}

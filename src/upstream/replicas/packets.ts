@@ -1,0 +1,43 @@
+import { type JsonObject, parseExact } from "../../protocol/json.ts";
+import { Result } from "../../protocol/result.ts";
+import type { UpstreamCall, UpstreamReply, UpstreamRequest } from "../call.ts";
+import { Failure } from "../failure.ts";
+
+/** From the replica that has the client to the one that has the session. */
+export type Outbound = { id: string; from: string } & (
+  | { kind: "call"; upstream: string; request: string }
+  | { kind: "cancel" }
+);
+
+/** The way back. */
+export type Inbound = { id: string } & (
+  | { kind: "alive" }
+  | { kind: "notice"; method: string; params: string }
+  | { kind: "reply"; result?: string; rest: string }
+  | { kind: "failure"; failure: Pick<Failure, "kind" | "message" | "mayHaveRun" | "retryAfterMs"> }
+);
+
+// What callers and upstreams wrote travels as text inside a packet, since the bus's own parse would round numbers.
+
+export function packRequest({ notify: _notify, cancellation: _cancellation, ...request }: UpstreamCall): string {
+  return JSON.stringify(request);
+}
+
+export function unpackRequest(text: string): UpstreamRequest {
+  return parseExact(text) as UpstreamRequest;
+}
+
+export function packOutcome(id: string, outcome: UpstreamReply | Failure): Inbound {
+  if (outcome instanceof Failure) return { id, kind: "failure", failure: { ...outcome, message: outcome.message } };
+  const { result, ...rest } = outcome;
+  return { id, kind: "reply", result: result?.text, rest: JSON.stringify(rest) };
+}
+
+export function unpackOutcome(packet: Inbound & { kind: "reply" | "failure" }): UpstreamReply | Failure {
+  if (packet.kind === "failure") {
+    const { kind, message, mayHaveRun, retryAfterMs } = packet.failure;
+    return new Failure(kind, message, mayHaveRun, retryAfterMs);
+  }
+  const result = packet.result === undefined ? undefined : new Result(JSON.parse(packet.result), packet.result);
+  return { ...(parseExact(packet.rest) as JsonObject), result } as UpstreamReply;
+}

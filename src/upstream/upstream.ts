@@ -1,0 +1,191 @@
+import type { Limits, UpstreamConfig } from "../config/schema.ts";
+import { isInvocation, type ListKind } from "../protocol/messages.ts";
+import { within } from "../protocol/waiting.ts";
+import type { Store } from "../store/store.ts";
+import { Breaker } from "./breaker.ts";
+import { LISTEN, type Owner, type UpstreamCall, type UpstreamReply } from "./call.ts";
+import { Connection } from "./connection.ts";
+import { Credentials } from "./credentials.ts";
+import { asFailure, cancelled, Failure, spelled } from "./failure.ts";
+import type { Parking } from "./legacy/parking.ts";
+import { SessionPool } from "./legacy/pool.ts";
+import type { Link, Site } from "./link.ts";
+import { Prober } from "./probe.ts";
+import type { Forwarder } from "./replicas/forwarder.ts";
+import { StickyLeases } from "./replicas/sticky.ts";
+import { Supervisor, type UpstreamStatus } from "./supervisor.ts";
+import { Endpoint } from "./wire/endpoint.ts";
+import type { Dial } from "./wire/wire.ts";
+
+/** What all upstreams of a process share. */
+export interface Surroundings {
+  limits(): Limits;
+  readonly store: Store;
+  readonly parking: Parking;
+  readonly forwarder: Forwarder;
+}
+
+export interface UpstreamEvents {
+  connected(): void;
+  listChanged(kind: ListKind, owner?: Owner): void;
+}
+
+/** One upstream server, whatever it speaks. It connects on its first call. */
+export class Upstream {
+  readonly credentials: Credentials;
+  readonly #connections = new Set<Connection>();
+  readonly #endpoint: Endpoint | undefined;
+  readonly #prober: Prober;
+  readonly #supervisor: Supervisor;
+  readonly #pool: SessionPool;
+  readonly #sticky: StickyLeases | undefined;
+  readonly #breaker: Breaker;
+  #inFlight = 0;
+  #lastAnswer = 0;
+  #closing: Failure | undefined;
+
+  constructor(
+    readonly name: string,
+    readonly config: UpstreamConfig,
+    private readonly around: Surroundings,
+    events: UpstreamEvents,
+  ) {
+    const { limits, parking, store } = around;
+    const connect = this.#connect.bind(this);
+    const site: Site = { name, config, parking, limits, connect, listChanged: events.listChanged };
+    this.credentials = new Credentials(config);
+    this.#endpoint = config.url === undefined ? undefined : new Endpoint(config.url, config, this.credentials, limits);
+    this.#prober = new Prober(site, this.#endpoint);
+    this.#pool = new SessionPool(site);
+    this.#breaker = new Breaker(config.breaker);
+    this.#sticky = config.sessions === "sticky" && store.shared ? new StickyLeases(name, store, this.#pool) : undefined;
+    this.#supervisor = new Supervisor(this.#prober, {
+      name,
+      canBePersonal: this.credentials.canBePersonal,
+      active: (ms) => this.#inFlight > 0 || Date.now() - this.#lastAnswer < ms,
+      connected: () => {
+        this.#breaker.succeeded();
+        events.connected();
+      },
+    });
+  }
+
+  get status(): Readonly<UpstreamStatus> {
+    return this.#supervisor.status;
+  }
+
+  get sessions(): number {
+    return this.#pool.size;
+  }
+
+  get breakerOpen(): boolean {
+    return this.#breaker.open;
+  }
+
+  #connect(dial: Dial, owner: Owner): Connection {
+    if (this.#closing) throw this.#closing;
+    const connection = new Connection(dial, owner);
+    this.#connections.add(connection);
+    void connection.closed.then(() => this.#connections.delete(connection));
+    return connection;
+  }
+
+  /** Runs the call on the replica where it belongs. Rejects with a `Failure`. */
+  send(call: UpstreamCall): Promise<UpstreamReply> {
+    const { parked } = call;
+    if (parked && parked.replica !== this.around.store.bus.replica) return this.#resumeOn(parked.replica, call);
+    return this.#sticky && call.owner.key && !parked ? this.#sendSticky(this.#sticky, call) : this.sendHere(call);
+  }
+
+  async #resumeOn(replica: string, call: UpstreamCall): Promise<UpstreamReply> {
+    const reply = await this.around.forwarder.forward(replica, this.name, call);
+    if (reply) return reply;
+    throw new Failure("lost", "the Switchyard replica that held the call has stopped");
+  }
+
+  async #sendSticky(sticky: StickyLeases, call: UpstreamCall): Promise<UpstreamReply> {
+    for (let tries = 0; tries < 3; tries++) {
+      const holder = await sticky.holder(call.owner.key);
+      const reply = await (holder ? this.around.forwarder.forward(holder, this.name, call) : this.sendHere(call));
+      if (reply) return reply;
+      if (holder) await sticky.evict(call.owner.key, holder);
+    }
+    throw new Failure("unreachable", "the replica that holds its session cannot be reached");
+  }
+
+  async sendHere(call: UpstreamCall): Promise<UpstreamReply> {
+    if (call.parked) return this.around.parking.resume(call.parked, call);
+    const counts = isInvocation(call.method);
+    const wait = counts ? this.#breaker.wait() : 0;
+    if (wait > 0)
+      throw new Failure("rejected", `it keeps failing (last: ${this.status.lastError?.message})`, false, wait);
+    const ends = Number(call.method !== LISTEN);
+    this.#inFlight += ends;
+    try {
+      const reply = await this.#attempt(call, true);
+      this.#lastAnswer = Date.now();
+      if (counts) this.#breaker.succeeded();
+      return reply;
+    } catch (error) {
+      const failure = asFailure(error);
+      if (counts) this.#blame(failure);
+      throw failure;
+    } finally {
+      this.#inFlight -= ends;
+    }
+  }
+
+  #blame(failure: Failure): void {
+    if (failure.kind === "cancelled") return;
+    this.#supervisor.noteError(failure);
+    // A refusal is an answer: it costs no time, and may be this caller's alone.
+    if (failure.kind !== "denied" && failure.kind !== "rejected" && this.#breaker.failed()) this.#supervisor.check();
+  }
+
+  async #attempt(call: UpstreamCall, mayRetry: boolean): Promise<UpstreamReply> {
+    const link = this.#supervisor.link ?? (await this.#awaitLink(call));
+    const isShared = link.era === "modern" || link.serves(call.owner);
+    const { transport } = link.connection.wire;
+    const via = isShared ? link : this.#pool.sessionFor(call, (owner) => this.#prober.session(transport, owner));
+    try {
+      return await via.send(call);
+    } catch (error) {
+      const failure = asFailure(error);
+      const { kind, mayHaveRun } = failure;
+      if (mayHaveRun || (kind !== "stale" && kind !== "mismatch" && kind !== "unreachable")) throw failure;
+      if (isShared || kind !== "stale") this.#supervisor.distrust(link, failure);
+      else via.connection.retire(failure);
+      if (!mayRetry || call.cancellation.cancelled) throw failure;
+      return this.#attempt(call, false);
+    }
+  }
+
+  async #awaitLink(call: UpstreamCall): Promise<Link> {
+    const connecting = this.#supervisor.connectFor(call.owner);
+    // Switchyard's own requests have nobody waiting on them, so they see a slow start through.
+    if (call.owner.who === "") return connecting;
+    const ms = Math.min(this.config.connectTimeout, this.config.idleTimeout);
+    const link = await within(ms, Promise.race([connecting, call.cancellation.whenCancelled()]));
+    if (call.cancellation.cancelled) throw cancelled(false);
+    if (!link) throw new Failure("unreachable", `no connection was made within ${spelled(ms)}`);
+    return link;
+  }
+
+  /** Takes no new calls, and closes once those in flight have ended. */
+  async retire(): Promise<void> {
+    const failure = this.#closing ?? new Failure("unreachable", "its settings were changed or Switchyard is stopping");
+    this.#closing = failure;
+    this.#supervisor.stop();
+    this.#pool.stop();
+    for (const connection of this.#connections) connection.retire(failure);
+    await Promise.all([this.#sticky?.stop(), ...[...this.#connections].map((connection) => connection.closed)]);
+    this.#endpoint?.client.close();
+  }
+
+  /** Closes now. */
+  close(): Promise<void> {
+    const retired = this.retire();
+    for (const connection of this.#connections) connection.close(new Failure("lost", "Switchyard had to stop"));
+    return retired;
+  }
+}

@@ -1,0 +1,46 @@
+import { type JsonObject, objectOf } from "../../protocol/json.ts";
+import { Failure } from "../failure.ts";
+import type { HttpReply } from "./endpoint.ts";
+
+export const POST_HEADERS = { "content-type": "application/json", accept: "application/json, text/event-stream" };
+
+const WRONG_PROTOCOL = new Set([400, 404, 405, 406, 415]);
+
+function retryAfterMs(header: string | undefined): number | undefined {
+  if (header === undefined) return undefined;
+  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
+  return Number.isFinite(ms) ? Math.max(0, ms) : undefined;
+}
+
+/**
+ * What an HTTP reply that holds no answer means. Only a 4xx proves that nothing ran: a proxy in between also answers
+ * 502 or 503 when the server dies halfway.
+ */
+export function statusFailure({ status, headers, streamed }: HttpReply): Failure {
+  const answered = `it answered HTTP ${status}`;
+  const wait = retryAfterMs(headers["retry-after"]);
+  if (streamed) return new Failure("lost", "it closed the stream before it answered");
+  if (status < 300) {
+    const type = /^[\w/+.-]{1,60}/.exec(headers["content-type"] ?? "")?.[0] ?? "no content";
+    return new Failure("lost", `${answered} with ${type}, not with a JSON-RPC reply`);
+  }
+  if (status >= 500 || status === 303) return new Failure("lost", answered, true, wait);
+  if (status === 401 || status === 403) return new Failure("denied", `it refused the credential (HTTP ${status})`);
+  return new Failure(WRONG_PROTOCOL.has(status) ? "mismatch" : "rejected", answered, false, wait);
+}
+
+/** The JSON-RPC error in the body of a reply with a failing status, where that is the upstream's own verdict. */
+export function errorIn({ status, body }: HttpReply): { id: unknown; error: JsonObject } | undefined {
+  if (status === 401 || status === 403 || status === 429) return undefined;
+  try {
+    const { id, error } = objectOf(JSON.parse(body));
+    return typeof objectOf(error).code === "number" ? { id, error: objectOf(error) } : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Servers answer a session that they do not know with 404, or with a 400 or 401 that says so. */
+export function blamesSession({ status, body }: HttpReply): boolean {
+  return status === 404 || ((status === 400 || status === 401) && /session|not initiali[sz]ed/i.test(body));
+}

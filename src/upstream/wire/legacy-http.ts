@@ -1,0 +1,166 @@
+import { Code } from "../../protocol/messages.ts";
+import { backoff, within } from "../../protocol/waiting.ts";
+import type { Owner } from "../call.ts";
+import type { Exchange } from "../exchange.ts";
+import { Failure, Oversize } from "../failure.ts";
+import type { Endpoint, HttpReply, Reader, Transit } from "./endpoint.ts";
+import { blamesSession, errorIn, POST_HEADERS, statusFailure } from "./http-status.ts";
+import { ReplyReader } from "./reply-reader.ts";
+import type { Inbox, Wire } from "./wire.ts";
+
+const POST_TIMEOUT_MS = 10_000;
+const DELETE_TIMEOUT_MS = 1000;
+/** Some servers send the headers of the GET stream only with its first event. */
+const LISTEN_WAIT_MS = 250;
+const MAX_RETRY_MS = 30_000;
+
+const stale = (): Failure => new Failure("stale", "it no longer knows the session");
+
+class LegacyReader extends ReplyReader {
+  #lastEventId: string | undefined;
+  #retryMs = 100;
+  #resumed = false;
+  #streaming = false;
+
+  constructor(
+    private readonly wire: LegacyHttpWire,
+    inbox: Inbox,
+    exchange: Exchange,
+  ) {
+    super(inbox, exchange);
+  }
+
+  head(reply: HttpReply): void {
+    this.#streaming = reply.streamed;
+    if (this.exchange.request.method === "initialize" && reply.status < 300) this.wire.began(reply);
+  }
+
+  eventId(id: string): void {
+    this.#lastEventId = id || undefined;
+  }
+
+  retry(ms: number): void {
+    this.#retryMs = Math.min(ms, MAX_RETRY_MS);
+  }
+
+  protected refusal(reply: HttpReply): Failure | undefined {
+    if (this.#resumed) return new Failure("lost", `its stream broke and could not be resumed (HTTP ${reply.status})`);
+    if (!this.wire.sessionless && blamesSession(reply)) return stale();
+    const body = errorIn(reply);
+    const isAnswer = body?.id === this.exchange.id && body.error.code !== Code.unsupportedVersion;
+    return isAnswer ? undefined : statusFailure(reply);
+  }
+
+  /** Since 2025-11-25 a server may close a stream on purpose, and expects a GET that names its last event. */
+  protected override unanswered(failure: Failure, reply?: HttpReply): void {
+    const { exchange } = this;
+    const lastEventId = this.#lastEventId;
+    if (reply?.status === 202 && this.wire.listening) return;
+    if (lastEventId === undefined || !this.#streaming || failure instanceof Oversize) {
+      exchange.fail(this.#resumed ? new Failure("lost", failure.message) : failure);
+      return;
+    }
+    this.#resumed = true;
+    this.#streaming = false;
+    const resume = (): void => {
+      const transit = this.wire.get(exchange.request.owner, this, lastEventId);
+      exchange.transit = { sent: true, abort: () => transit.abort() };
+    };
+    const timer = setTimeout(resume, reply ? this.#retryMs : 50);
+    exchange.transit = { sent: true, abort: () => clearTimeout(timer) };
+  }
+}
+
+/** Streamable HTTP of 2025, with or without a session. */
+export class LegacyHttpWire implements Wire {
+  readonly transport = "http";
+  listening = false;
+  readonly #session: Record<string, string> = {};
+  #stream: Transit | undefined;
+  #reopen: Timer | undefined;
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly inbox: Inbox,
+  ) {}
+
+  get sessionless(): boolean {
+    return this.#session["mcp-session-id"] === undefined;
+  }
+
+  began({ headers }: HttpReply): void {
+    if (headers["mcp-session-id"]) this.#session["mcp-session-id"] = headers["mcp-session-id"];
+  }
+
+  negotiated(version: string): void {
+    this.#session["mcp-protocol-version"] = version;
+  }
+
+  request(body: string, exchange: Exchange): void {
+    const headers = { ...POST_HEADERS, ...this.#session, ...exchange.request.headers };
+    const request = { method: "POST", target: this.endpoint.target, headers, body } as const;
+    exchange.transit = this.endpoint.open(
+      request,
+      exchange.request.owner,
+      new LegacyReader(this, this.inbox, exchange),
+    );
+  }
+
+  post(body: string, owner: Owner): Promise<void> {
+    const headers = { ...POST_HEADERS, ...this.#session };
+    return this.endpoint.deliver(
+      { method: "POST", target: this.endpoint.target, headers, body },
+      owner,
+      POST_TIMEOUT_MS,
+    );
+  }
+
+  get(owner: Owner, reader: Reader, lastEventId?: string): Transit {
+    const headers: Record<string, string> = { accept: "text/event-stream", ...this.#session };
+    if (lastEventId !== undefined) headers["last-event-id"] = lastEventId;
+    return this.endpoint.open({ method: "GET", target: this.endpoint.target, headers }, owner, reader);
+  }
+
+  async listen(owner: () => Owner): Promise<void> {
+    const { promise: answered, resolve } = Promise.withResolvers<void>();
+    let drops = 0;
+    let openedAt = 0;
+    const open = (): void => {
+      openedAt = Date.now();
+      this.#stream = this.get(owner(), reader);
+    };
+    const again = (): void => {
+      drops = Date.now() - openedAt > 5000 ? 0 : drops + 1;
+      this.#reopen = setTimeout(open, backoff(drops));
+    };
+    const reader: Reader = {
+      head: (reply) => {
+        this.listening ||= reply.streamed;
+        resolve();
+      },
+      event: ({ data }) => void this.inbox.receive(data),
+      done: (reply) => {
+        // A server that has never given a stream offers none, whichever way it says so.
+        if (!this.listening) return;
+        if (!this.sessionless && blamesSession(reply)) this.inbox.broke(stale());
+        else again();
+      },
+      fail: (failure) => {
+        resolve();
+        // With no session there is nothing to keep, and only a new handshake shows what changed meanwhile.
+        if (failure.kind === "unreachable" && this.sessionless) this.inbox.broke(failure);
+        else again();
+      },
+    };
+    open();
+    await within(LISTEN_WAIT_MS, answered);
+  }
+
+  async close(owner: Owner): Promise<void> {
+    clearTimeout(this.#reopen);
+    this.#stream?.abort();
+    if (this.sessionless) return;
+    const request = { method: "DELETE", target: this.endpoint.target, headers: this.#session } as const;
+    await this.endpoint.deliver(request, owner, DELETE_TIMEOUT_MS);
+  }
+}

@@ -1,0 +1,40 @@
+import { Code } from "../../protocol/messages.ts";
+import type { Exchange } from "../exchange.ts";
+import type { Failure } from "../failure.ts";
+import type { Endpoint, HttpReply } from "./endpoint.ts";
+import { errorIn, statusFailure } from "./http-status.ts";
+import { ReplyReader } from "./reply-reader.ts";
+import type { Inbox, Wire } from "./wire.ts";
+
+/** What a server of another era says to a 2026 request. A 2026 server has no cause to say it of ours. */
+const OTHER_ERA = new Set<unknown>([-32000, -32001, Code.invalidRequest, Code.unsupportedVersion]);
+
+class ModernReader extends ReplyReader {
+  protected refusal(reply: HttpReply): Failure | undefined {
+    const body = errorIn(reply);
+    const isAnswer = body?.id === this.exchange.id && (reply.status >= 500 || !OTHER_ERA.has(body.error.code));
+    return isAnswer ? undefined : statusFailure(reply);
+  }
+}
+
+/** Streamable HTTP of 2026-07-28: each request stands alone. */
+export class ModernHttpWire implements Wire {
+  readonly transport = "http";
+  readonly cancelsByClosing = true;
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly inbox: Inbox,
+  ) {}
+
+  request(body: string, exchange: Exchange): void {
+    const { owner, headers = {} } = exchange.request;
+    const request = { method: "POST", target: this.endpoint.target, headers, body } as const;
+    exchange.transit = this.endpoint.open(request, owner, new ModernReader(this.inbox, exchange));
+  }
+
+  /** This revision has no notifications or responses from client to server. */
+  async post(): Promise<void> {}
+
+  async close(): Promise<void> {}
+}

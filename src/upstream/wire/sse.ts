@@ -1,0 +1,90 @@
+import type { Owner } from "../call.ts";
+import type { Exchange } from "../exchange.ts";
+import { Failure } from "../failure.ts";
+import { type Endpoint, type HttpReply, type Transit, targetOf } from "./endpoint.ts";
+import { blamesSession, errorIn, POST_HEADERS, statusFailure } from "./http-status.ts";
+import type { Inbox, Wire } from "./wire.ts";
+
+const POST_TIMEOUT_MS = 10_000;
+
+/**
+ * Where to post, from an `endpoint` event. Only its path and query count: servers name their bind address, and a
+ * credential must never follow an event to another origin.
+ */
+function postTarget(data: string, stream: URL, prefix = ""): string | undefined {
+  const url = URL.parse(data.trim(), stream.href);
+  if (!url) return undefined;
+  const base = prefix.replace(/^\/*/, "/").replace(/\/+$/, "");
+  return url.pathname.startsWith(`${base}/`) ? targetOf(url) : base + targetOf(url);
+}
+
+/** HTTP+SSE of 2024-11-05: one stream is one session, and every reply arrives on it. */
+export class SseWire implements Wire {
+  readonly transport = "sse";
+  readonly opened: Promise<void>;
+  readonly #stream: Transit;
+  readonly #abandon: (failure: Failure) => void;
+  #target = "";
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly inbox: Inbox,
+    owner: Owner,
+    prefix: string | undefined,
+  ) {
+    const { promise, resolve, reject } = Promise.withResolvers<void>();
+    this.opened = promise;
+    this.#abandon = reject;
+    promise.catch(() => {});
+    const broke = (failure: Failure): void => {
+      reject(failure);
+      inbox.broke(failure);
+    };
+    const request = { method: "GET", target: endpoint.target, headers: { accept: "text/event-stream" } } as const;
+    this.#stream = endpoint.open(request, owner, {
+      event: ({ event, data }) => {
+        if (event !== "endpoint") inbox.receive(data);
+        else {
+          this.#target = postTarget(data, new URL(endpoint.url.origin + endpoint.target), prefix) ?? this.#target;
+          if (this.#target) resolve();
+        }
+      },
+      done: (reply) => broke(reply.streamed ? new Failure("lost", "it closed its event stream") : statusFailure(reply)),
+      fail: broke,
+    });
+  }
+
+  request(body: string, exchange: Exchange): void {
+    const { owner, headers } = exchange.request;
+    const request = { method: "POST", target: this.#target, headers: { ...POST_HEADERS, ...headers }, body } as const;
+    exchange.transit = this.endpoint.open(request, owner, {
+      done: (reply) => {
+        if (reply.status >= 300) this.#refused(reply, exchange);
+        else if (reply.body.startsWith("{")) this.inbox.receive(reply.body);
+      },
+      fail: (failure) => exchange.fail(failure),
+    });
+  }
+
+  #refused(reply: HttpReply, exchange: Exchange): void {
+    if (reply.status === 404 && exchange.request.method === "initialize") {
+      const path = this.#target.split("?")[0];
+      const advice = "if a proxy in front of it strips a path prefix, name that prefix in endpointPrefix";
+      exchange.fail(new Failure("rejected", `its message endpoint ${path} answered HTTP 404; ${advice}`));
+    } else if (blamesSession(reply)) exchange.fail(new Failure("stale", "it no longer knows the session"));
+    else {
+      if (errorIn(reply)?.id === exchange.id) this.inbox.receive(reply.body, exchange);
+      exchange.fail(statusFailure(reply));
+    }
+  }
+
+  post(body: string, owner: Owner): Promise<void> {
+    const request = { method: "POST", target: this.#target, headers: POST_HEADERS, body } as const;
+    return this.endpoint.deliver(request, owner, POST_TIMEOUT_MS);
+  }
+
+  async close(): Promise<void> {
+    this.#stream.abort();
+    this.#abandon(new Failure("unreachable", "its event stream was closed"));
+  }
+}
