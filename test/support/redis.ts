@@ -87,7 +87,8 @@ export async function startSentinel() {
   };
 }
 
-async function replicated(primary, replica) {
+/** Replication is asynchronous: a failover before this would lose the latest writes. */
+export async function replicated(primary, replica) {
   const offset = async (node) => Number(/master_repl_offset:(\d+)/.exec(await node.client.info("replication"))[1]);
   const written = await offset(primary);
   await until(async () => (await offset(replica)) >= written, "the replica to catch up");

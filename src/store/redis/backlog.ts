@@ -21,9 +21,12 @@ export class Backlog {
       const kept = this.#records.get(key);
       if (!kept && this.#records.size >= MAX_ROWS) this.#overflow();
       else this.#records.set(key, ["record", at, row, calls + (kept?.[3] ?? 0), cost + (kept?.[4] ?? 0)]);
-    } else if (chore[0] === "refund" || chore[0] === "release") {
+    } else if (chore[0] === "refund") {
       if (this.#chores.length >= MAX_CHORES) this.#overflow();
       else this.#chores.push(chore);
+    } else if (chore[0] === "release" && this.#chores.length < MAX_CHORES / 2) {
+      // A lease that is not released soon expires, so releases leave room for refunds.
+      this.#chores.push(chore);
     }
   }
 

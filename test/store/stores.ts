@@ -1,0 +1,52 @@
+import { Budgets } from "../../src/budget/budgets.ts";
+import { usageOf } from "../../src/budget/ledger.ts";
+import { configSchema } from "../../src/config/schema.ts";
+import { dayOf } from "../../src/store/meter.ts";
+import { openStore } from "../../src/store/open.ts";
+import { startRedis } from "../support/redis.ts";
+import { defer } from "../support/scratch.ts";
+
+/** A store from a `redis` config section. The generous timeout keeps a busy machine from looking like an outage. */
+export async function open(redis = {}, capacity = 1000) {
+  const store = await openStore(configSchema.parse({ redis: { timeout: "5s", ...redis } }).redis, { capacity });
+  defer(() => store.close());
+  return store;
+}
+
+export const STORES = [
+  ["memory", () => open()],
+  ["redis", async () => open({ url: (await startRedis()).url })],
+];
+
+export const who = (id, ...groups) => ({ id, groups, claims: {} });
+export const ci = who("ci", "bots");
+
+/** Budgets on a store, with shorthands. `call` answers a ticket or a refusal, and takes its cost as a decimal. */
+export function budgetsOn(store, config) {
+  const events = { observed: [], failures: 0 };
+  const budgets = new Budgets(store, {
+    observed: (name) => events.observed.push(name),
+    storeFailed: () => events.failures++,
+  });
+  defer(() => budgets.close());
+  const configure = (section) => budgets.configure(configSchema.parse(section));
+  configure(config);
+  const call = ({ caller = ci, id = "crm/find", kind = "tool", cost = 1, ...rest } = {}) =>
+    budgets.admit({ caller, id, kind, cost: Math.round(cost * 1e6), ledgerId: id, ...rest });
+  return {
+    budgets,
+    events,
+    configure,
+    call,
+    /** How many of `count` simultaneous calls are let in. */
+    admitted: async (count, request) =>
+      (await Promise.all(Array.from({ length: count }, () => call(request)))).filter(({ ticket }) => ticket).length,
+    used: async (caller = ci) => (await budgets.standing(caller)).map(({ used }) => used),
+  };
+}
+
+/** Today's ledger as `{ name: [calls, cost] }`. */
+export async function ledger(store, by = "caller") {
+  const { rows } = await usageOf(store, [dayOf(Date.now())], by);
+  return Object.fromEntries(rows.map(({ name, calls, cost }) => [name, [calls, Number(cost) / 1e6]]));
+}
