@@ -18,6 +18,13 @@ export function sessionMode(config: UpstreamConfig): NonNullable<UpstreamConfig[
   return config.sessions ?? (config.url ? "per-caller" : "shared");
 }
 
+/** The credential that let the caller in is ours alone, whichever header repeats it. */
+export function holdsOurCredential(value: string, caller: Caller, headers: Headers): boolean {
+  if (caller.token) return value.includes(caller.token);
+  const presented = headers.get("authorization")?.replace(/^bearer +/i, "") ?? headers.get("x-api-key");
+  return caller.key !== undefined && presented !== null && value.includes(presented);
+}
+
 /** Builds an upstream's headers from nothing: the config's, a token, and what `forwardHeaders` lists. */
 export class Credentials {
   readonly #fixed: HeaderMap;
@@ -42,12 +49,11 @@ export class Credentials {
   }
 
   ownerOf({ caller, session, headers }: Principal): Owner {
-    const who = caller === ANONYMOUS && session ? `${caller.id}:${session}` : caller.id;
+    const who = caller.id === ANONYMOUS.id && session ? `${caller.id}:${session}` : caller.id;
     let forwarded: HeaderMap | undefined;
     for (const name of this.#forward) {
       const value = headers.get(name);
-      // The credential that let the caller in is ours alone, whichever header it came in.
-      if (value !== null && !(caller.key && name === "x-api-key")) forwarded = { ...forwarded, [name]: value };
+      if (value !== null && !holdsOurCredential(value, caller, headers)) forwarded = { ...forwarded, [name]: value };
     }
     const subjectToken = this.#exchanges ? caller.token : undefined;
     if (!forwarded && !subjectToken) return { key: this.#shared ? "" : who, who, personal: false };

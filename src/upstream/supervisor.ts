@@ -73,7 +73,12 @@ export class Supervisor {
       }
     }
     if (!owner.personal) throw new Failure("denied", "it needs a credential of the caller's own, and none was sent");
-    return this.#learnFrom(await this.prober.connect(owner));
+    try {
+      return this.#learnFrom(await this.prober.connect(owner));
+    } catch (error) {
+      if (asFailure(error).kind === "unreachable") this.#failed(asFailure(error));
+      throw error;
+    }
   }
 
   #connect(): Promise<Link> {
@@ -147,11 +152,10 @@ export class Supervisor {
 
   #schedule(): void {
     clearTimeout(this.#retry);
-    if (this.#attempt && this.link) return;
     this.#retry = setTimeout(() => this.link ?? this.#connect().catch(() => {}), backoff(this.#setbacks++));
   }
 
-  noteError({ message }: Failure): void {
+  noteError({ message }: Error): void {
     this.status.lastError = { message, at: Date.now() };
   }
 

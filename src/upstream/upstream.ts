@@ -3,7 +3,7 @@ import { isInvocation, type ListKind } from "../protocol/messages.ts";
 import { within } from "../protocol/waiting.ts";
 import type { Store } from "../store/store.ts";
 import { Breaker } from "./breaker.ts";
-import { LISTEN, type Owner, type UpstreamCall, type UpstreamReply } from "./call.ts";
+import { LISTEN, NOBODY, type Owner, type UpstreamCall, type UpstreamReply } from "./call.ts";
 import { Connection } from "./connection.ts";
 import { Credentials } from "./credentials.ts";
 import { asFailure, cancelled, Failure, spelled } from "./failure.ts";
@@ -80,6 +80,15 @@ export class Upstream {
 
   get breakerOpen(): boolean {
     return this.#breaker.open;
+  }
+
+  /** On whose behalf to watch a resource for this owner: without sessions or credentials, one stream serves all. */
+  watcher(owner: Owner): Owner {
+    return this.status.era === "modern" && !owner.personal ? NOBODY : owner;
+  }
+
+  noteError(error: Error): void {
+    this.#supervisor.noteError(error);
   }
 
   #connect(dial: Dial, owner: Owner): Connection {

@@ -45,8 +45,8 @@ class LegacyReader extends ReplyReader {
 
   protected refusal(reply: HttpReply): Failure | undefined {
     if (this.#resumed) return new Failure("lost", `its stream broke and could not be resumed (HTTP ${reply.status})`);
-    if (!this.wire.sessionless && blamesSession(reply)) return stale();
     const body = errorIn(reply);
+    if (!this.wire.sessionless && blamesSession(reply) && body?.error.code !== Code.methodNotFound) return stale();
     const isAnswer = body?.id === this.exchange.id && body.error.code !== Code.unsupportedVersion;
     return isAnswer ? undefined : statusFailure(reply);
   }

@@ -1,0 +1,222 @@
+import type { Config, UpstreamConfig } from "../config/schema.ts";
+import { log } from "../telemetry/log.ts";
+import type { Owner } from "../upstream/call.ts";
+import type { Principal } from "../upstream/credentials.ts";
+import type { Inventory } from "./inventory.ts";
+import { type Entry, type EntryKind, Listing, toolSettingsOf } from "./listing.ts";
+import type { Lock } from "./lock.ts";
+import { afterPrefix } from "./names.ts";
+import type { Shelf } from "./shelf.ts";
+import type { Shelves } from "./shelves.ts";
+import { UriPrefix } from "./uris.ts";
+
+/** Who is looking, and through which route. */
+export interface Viewer extends Principal {
+  /** The upstream of `/mcp/<upstream>`; absent on `/mcp`. */
+  route?: string;
+}
+
+/** One upstream as one viewer has it. */
+export interface Source {
+  shelf: Shelf;
+  config: UpstreamConfig;
+  owner: Owner;
+  /** Absent before its first list. */
+  listing: Listing | undefined;
+  /** Absent where names and URIs stay as they are. */
+  uris: UriPrefix | undefined;
+}
+
+/** `entry` is absent when the upstream that the name points to has no list yet. `name` is then a guess. */
+export interface Found extends Source {
+  entry?: Entry;
+  name: string;
+}
+
+interface Member {
+  shelf: Shelf;
+  config: UpstreamConfig;
+  uris: UriPrefix | undefined;
+  listings: WeakMap<Inventory, Listing>;
+}
+
+/** How long a request waits for a list that is being fetched and that it cannot do without. */
+const WAIT_MS = 5000;
+/** How long an unknown name waits for a refresh that may be about to bring it. */
+const REFRESH_WAIT_MS = 1000;
+
+/** What exists under one config, and under which names. */
+export class Catalog {
+  readonly #members = new Map<string, Member>();
+  #table: Record<EntryKind, Map<string, Member>> | undefined;
+
+  constructor(
+    shelves: Shelves,
+    private readonly config: Config,
+    private readonly lock: Lock | undefined,
+  ) {
+    for (const shelf of shelves.all) {
+      const settings = config.upstreams[shelf.name] as UpstreamConfig;
+      const uris = settings.prefix ? new UriPrefix(shelf.name) : undefined;
+      this.#members.set(shelf.name, { shelf, config: settings, uris, listings: new WeakMap() });
+    }
+    this.rebuild();
+  }
+
+  has(upstream: string): boolean {
+    return this.#members.has(upstream);
+  }
+
+  /** For when a shared inventory has changed. Drift is logged now, and the table is built on its next use. */
+  rebuild(): void {
+    this.#table = undefined;
+    if (this.lock) this.shared();
+  }
+
+  /** Each upstream with the list that all callers share. */
+  shared(): { shelf: Shelf; config: UpstreamConfig; listing: Listing | undefined }[] {
+    return [...this.#members.values()].map((member) => ({
+      ...member,
+      listing: this.#listing(member, member.shelf.shared),
+    }));
+  }
+
+  #listing(member: Member, inventory: Inventory | undefined): Listing | undefined {
+    if (!inventory) return undefined;
+    let listing = member.listings.get(inventory);
+    if (listing) return listing;
+    const { names, lock } = this.config;
+    listing = new Listing(member.shelf.name, inventory, {
+      config: member.config,
+      maxLength: names.maxLength,
+      lock: lock && this.lock && { tools: this.lock, onDrift: lock.onDrift },
+    });
+    for (const { upstream, tool, change, fields } of listing.drift) {
+      const what = tool === undefined ? "instructions differ from the lock" : "tool differs from the lock";
+      log.warn({ upstream, tool, change, fields: fields.map(({ field }) => field), onDrift: lock?.onDrift }, what);
+    }
+    member.listings.set(inventory, listing);
+    return listing;
+  }
+
+  #buildTable(): Record<EntryKind, Map<string, Member>> {
+    const table = { tools: new Map<string, Member>(), prompts: new Map<string, Member>() };
+    // An upstream without a prefix can choose any name, so it must not be able to take another's.
+    const members = [...this.#members.values()].sort((a, b) => Number(b.config.prefix) - Number(a.config.prefix));
+    for (const kind of ["tools", "prompts"] as const) {
+      for (const member of members) {
+        for (const name of this.#listing(member, member.shelf.shared)?.exposed[kind].keys() ?? []) {
+          const first = table[kind].get(name)?.shelf.name;
+          if (first === undefined) table[kind].set(name, member);
+          else log.warn({ name, served: first, hidden: member.shelf.name }, "two upstreams have one name on /mcp");
+        }
+      }
+    }
+    return table;
+  }
+
+  /** The upstream that a name on `/mcp` belongs to, by the shared lists. */
+  ownerOfName(kind: EntryKind, name: string): string | undefined {
+    this.#table ??= this.#buildTable();
+    return this.#table[kind].get(name)?.shelf.name;
+  }
+
+  #source(member: Member, viewer: Viewer): Source {
+    const { shelf, config } = member;
+    const owner = shelf.upstream.credentials.ownerOf(viewer);
+    const listing = this.#listing(member, shelf.inventoryFor(owner));
+    return { shelf, config, owner, listing, uris: viewer.route === undefined ? member.uris : undefined };
+  }
+
+  source(upstream: string, viewer: Viewer): Source | undefined {
+    const member = this.#members.get(upstream);
+    return member && this.#source(member, viewer);
+  }
+
+  #inRoute({ route }: Viewer, reaches: (upstream: string) => boolean): Member[] {
+    return [...this.#members.values()].filter(
+      ({ shelf }) => (route === undefined || route === shelf.name) && reaches(shelf.name),
+    );
+  }
+
+  /** The upstreams of a route. A shared list is waited for only where there is no other upstream to hold up. */
+  async sources(viewer: Viewer, reaches: (upstream: string) => boolean): Promise<Source[]> {
+    const members = this.#inRoute(viewer, reaches);
+    await Promise.all(
+      members.map(({ shelf }) => {
+        const owner = shelf.upstream.credentials.ownerOf(viewer);
+        const hasNone = shelf.inventoryFor(owner) === undefined;
+        const isFailing = shelf.errorFor(owner) !== undefined && !shelf.upstream.status.up;
+        if (shelf.hasOwn(owner)) return shelf.settle(owner, isFailing ? 0 : hasNone ? WAIT_MS : REFRESH_WAIT_MS);
+        return hasNone && members.length === 1 && !isFailing ? shelf.settle(owner, WAIT_MS) : undefined;
+      }),
+    );
+    return members.map((member) => this.#source(member, viewer));
+  }
+
+  #lookUp(member: Member, viewer: Viewer, kind: EntryKind, name: string): Found | undefined {
+    const source = this.#source(member, viewer) as Found;
+    source.entry = source.listing?.[viewer.route === undefined ? "exposed" : "original"][kind].get(name);
+    if (!source.entry) return undefined;
+    source.name = source.entry.name;
+    return source;
+  }
+
+  /** The usual case, at once: a name that is in the viewer's lists now. */
+  find(viewer: Viewer, kind: EntryKind, name: string): Found | undefined {
+    const member = this.#members.get(viewer.route ?? this.ownerOfName(kind, name) ?? "");
+    return member && this.#lookUp(member, viewer, kind, name);
+  }
+
+  /** For a name that `find` missed: it may be in a list of the viewer's own, or in one that is on its way. */
+  async findLate(
+    viewer: Viewer,
+    kind: EntryKind,
+    name: string,
+    reaches: (upstream: string) => boolean,
+  ): Promise<Found | undefined> {
+    let unlisted: Found | undefined;
+    for (const member of this.#inRoute(viewer, reaches)) {
+      const { shelf, config } = member;
+      const keepsNames = viewer.route !== undefined || !config.prefix;
+      const guess = keepsNames ? name : afterPrefix(shelf.name, name, this.config.names.maxLength);
+      if (guess === undefined) continue;
+      const { owner, listing } = this.#source(member, viewer);
+      await shelf.settle(owner, listing ? REFRESH_WAIT_MS : WAIT_MS);
+      const found = this.#lookUp(member, viewer, kind, name);
+      if (found) return found;
+      const source = this.#source(member, viewer);
+      const original = Object.entries(config.tools).find(([, tool]) => tool.name === guess)?.[0] ?? guess;
+      if (!source.listing && (kind === "prompts" || toolSettingsOf(config)(original)))
+        unlisted ??= { ...source, name: original };
+    }
+    return unlisted;
+  }
+
+  /**
+   * Where a resource URI or template leads, with the URI as that upstream knows it. A prefix decides; else the lists
+   * do, and several answers mean that the URI is ambiguous.
+   */
+  async locate(
+    viewer: Viewer,
+    uri: string,
+    reaches: (upstream: string) => boolean,
+  ): Promise<(Source & { uri: string })[]> {
+    for (const member of this.#inRoute(viewer, reaches)) {
+      const original = viewer.route === undefined ? member.uris?.remove(uri) : uri;
+      if (original !== undefined) return [{ ...this.#source(member, viewer), uri: original }];
+    }
+    const sources = await this.sources(viewer, reaches);
+    const listed = sources.filter(({ listing }) => listing?.lists(uri));
+    const templated = sources.filter(({ listing }) => listing?.templateFor(uri) !== undefined);
+    const unprefixed = (among: Source[]): Source[] => among.filter(({ config }) => !config.prefix);
+    const ranks = [
+      unprefixed(listed).slice(0, 1),
+      listed,
+      unprefixed(templated).slice(0, 1),
+      templated,
+      unprefixed(sources).slice(0, 1),
+    ];
+    return (ranks.find((rank) => rank.length > 0) ?? []).map((source) => ({ ...source, uri }));
+  }
+}

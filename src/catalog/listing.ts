@@ -1,0 +1,147 @@
+import { matcher } from "../config/pattern.ts";
+import type { ToolSettings, UpstreamConfig } from "../config/schema.ts";
+import { type JsonObject, objectOf } from "../protocol/json.ts";
+import { type MirroredParam, mirroredParams } from "../protocol/mirrored-headers.ts";
+import { log } from "../telemetry/log.ts";
+import type { Inventory } from "./inventory.ts";
+import { type Drift, driftOf, type Lock, lockOf } from "./lock.ts";
+import { exposedName } from "./names.ts";
+import { templateMatcher, UriPrefix } from "./uris.ts";
+
+/** A tool or a prompt. */
+export interface Entry {
+  id: string;
+  upstream: string;
+  /** The upstream's own name for it. */
+  name: string;
+  /** Its name on `/mcp`. */
+  exposed: string;
+  /** As `/mcp/<upstream>` lists it. */
+  definition: JsonObject;
+  /** In millionths. */
+  cost: number;
+  mirrored: MirroredParam[];
+  confirm?: boolean;
+  alwaysList?: boolean;
+  /** It differs from the lock, and may not be listed or called. */
+  held?: boolean;
+}
+
+export type EntryKind = "tools" | "prompts";
+
+export interface ListingSettings {
+  config: UpstreamConfig;
+  maxLength: number;
+  lock?: { tools: Lock; onDrift: "block" | "warn" };
+}
+
+/** What the config says of each tool: patterns apply in order, and its exact name last. Undefined if it is left out. */
+export function toolSettingsOf(config: UpstreamConfig): (name: string) => ToolSettings | undefined {
+  const included = config.includeTools && matcher(config.includeTools);
+  const excluded = matcher(config.excludeTools);
+  const rules = Object.entries(config.tools)
+    .sort(([a], [b]) => Number(b.includes("*")) - Number(a.includes("*")))
+    .map(([pattern, settings]) => ({ matches: matcher([pattern]), settings }));
+  return (name) => {
+    const settings: ToolSettings = Object.assign(
+      {},
+      ...rules.filter((rule) => rule.matches(name)).map((rule) => rule.settings),
+    );
+    return settings.disabled || excluded(name) || included?.(name) === false ? undefined : settings;
+  };
+}
+
+export const idOf = (upstream: string, kind: EntryKind, name: string): string =>
+  kind === "tools" ? `${upstream}/${name}` : `${upstream}/prompt:${name}`;
+
+let lastSerial = 0;
+
+/** An inventory as the config presents it: named, priced, filtered and checked against the lock. */
+export class Listing {
+  readonly serial = ++lastSerial;
+  readonly instructions: string | undefined;
+  readonly drift: Drift[];
+  /** Absent with `prefix: false`. */
+  readonly uris: UriPrefix | undefined;
+  /** By their names on `/mcp`, in the upstream's order. */
+  readonly exposed: Record<EntryKind, Map<string, Entry>> = { tools: new Map(), prompts: new Map() };
+  /** By the upstream's names, and by any that the config gives. */
+  readonly original: Record<EntryKind, Map<string, Entry>> = { tools: new Map(), prompts: new Map() };
+  readonly #listed: Set<unknown>;
+  readonly #templates: { template: string; matches(uri: string): boolean }[];
+
+  constructor(
+    readonly upstream: string,
+    readonly inventory: Inventory,
+    private readonly settings: ListingSettings,
+  ) {
+    const { config, lock } = settings;
+    const locked = lock?.tools.get(upstream);
+    const blocks = lock?.onDrift === "block";
+    this.uris = config.prefix ? new UriPrefix(upstream) : undefined;
+    this.drift = lock ? driftOf(upstream, locked, lockOf(inventory)) : [];
+    this.instructions = blocks ? locked?.instructions : inventory.instructions;
+    const drifted = new Set(this.drift.map(({ tool }) => tool));
+    const settingsOf = toolSettingsOf(config);
+    const tools = inventory.tools.flatMap((tool) => {
+      const chosen = settingsOf(String(tool.name));
+      return chosen ? { ...this.#entry("tools", tool, chosen), held: blocks && drifted.has(String(tool.name)) } : [];
+    });
+    this.#index("tools", tools);
+    this.#index(
+      "prompts",
+      inventory.prompts.map((prompt) => this.#entry("prompts", prompt, {})),
+    );
+    this.#listed = new Set(inventory.resources.map(({ uri }) => uri));
+    this.#templates = inventory.resourceTemplates
+      .map(({ uriTemplate }) => String(uriTemplate))
+      .map((template) => ({ template, matches: templateMatcher(template) }));
+  }
+
+  #entry(kind: EntryKind, item: JsonObject, chosen: ToolSettings): Entry {
+    const { upstream, settings } = this;
+    const name = String(item.name);
+    const shown = chosen.name ?? name;
+    return {
+      id: idOf(upstream, kind, name),
+      upstream,
+      name,
+      exposed: settings.config.prefix ? exposedName(upstream, shown, settings.maxLength) : shown,
+      definition: chosen.description === undefined ? item : { ...item, description: chosen.description },
+      cost: chosen.cost ?? settings.config.cost,
+      mirrored: mirroredParams(objectOf(item.inputSchema)),
+      confirm: chosen.confirm,
+      alwaysList: chosen.alwaysList,
+    };
+  }
+
+  #index(kind: EntryKind, entries: Entry[]): void {
+    const aliasOf = ({ name }: Entry): string | undefined =>
+      kind === "tools" ? this.settings.config.tools[name]?.name : undefined;
+    for (const entry of entries) {
+      // A name that the config chose beats one that the upstream happens to have.
+      const rival = this.exposed[kind].get(entry.exposed);
+      if (rival)
+        log.warn({ ids: [rival.id, entry.id], name: entry.exposed }, "two items have one name; only one is served");
+      if (!rival || aliasOf(entry)) this.exposed[kind].set(entry.exposed, entry);
+      this.original[kind].set(entry.name, entry);
+    }
+    for (const entry of entries) {
+      const alias = aliasOf(entry);
+      if (alias && !this.original[kind].has(alias)) this.original[kind].set(alias, entry);
+    }
+  }
+
+  /** The entry as `/mcp` lists it. */
+  merged(entry: Entry): JsonObject {
+    return { ...(this.uris?.inMeta(entry.definition) ?? entry.definition), name: entry.exposed };
+  }
+
+  lists(uri: string): boolean {
+    return this.#listed.has(uri);
+  }
+
+  templateFor(uri: string): string | undefined {
+    return this.#templates.find(({ matches }) => matches(uri))?.template;
+  }
+}

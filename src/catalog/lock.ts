@@ -1,0 +1,94 @@
+import { canonical, isObject, type JsonObject, objectOf, parseExact } from "../protocol/json.ts";
+import type { Inventory } from "./inventory.ts";
+
+const FORMAT_VERSION = 1;
+
+/** The text of one upstream that a model will obey. */
+export interface Locked {
+  instructions?: string;
+  tools: Map<string, JsonObject>;
+}
+
+export type Lock = Map<string, Locked>;
+
+export interface Drift {
+  upstream: string;
+  /** Absent for the upstream's instructions. */
+  tool?: string;
+  change: "new" | "changed" | "removed";
+  fields: { field: string; before: unknown; after: unknown }[];
+}
+
+export class LockError extends Error {}
+
+export function lockOf({ instructions, tools }: Inventory): Locked {
+  return { instructions, tools: new Map(tools.map((tool) => [String(tool.name), tool])) };
+}
+
+export function parseLock(text: string, file: string): Lock {
+  let document: JsonObject;
+  try {
+    document = objectOf(parseExact(text));
+  } catch (error) {
+    throw new LockError(`${file} is not a lock file: ${(error as Error).message}`);
+  }
+  if (document.version !== FORMAT_VERSION || !isObject(document.upstreams)) {
+    const found = JSON.stringify(document.version) ?? "none";
+    throw new LockError(
+      `${file} is not a lock file of version ${FORMAT_VERSION}, which this Switchyard reads (its version: ${found}).`,
+    );
+  }
+  return new Map(
+    Object.entries(document.upstreams).map(([upstream, entry]) => {
+      const { instructions, tools } = objectOf(entry);
+      const byName = new Map(Object.entries(objectOf(tools)).map(([name, tool]) => [name, objectOf(tool)]));
+      return [upstream, { instructions: typeof instructions === "string" ? instructions : undefined, tools: byName }];
+    }),
+  );
+}
+
+/** Undefined if there is no such file. */
+export async function readLock(file: string): Promise<Lock | undefined> {
+  const source = Bun.file(file);
+  return (await source.exists()) ? parseLock(await source.text(), file) : undefined;
+}
+
+/** Spells out the characters that a reader would not see, where text can hide. The input must be JSON. */
+export function showInvisible(json: string): string {
+  return json.replace(/[\p{Cf}\p{Variation_Selector}\u2028\u2029\x7f-\x9f]/gu, (char) =>
+    char
+      .split("")
+      .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
+      .join(""),
+  );
+}
+
+/** Sorted, and one value a line, so that a diff shows only what changed. */
+export function lockText(lock: Lock): string {
+  const upstreams = Object.fromEntries(
+    lock.entries().map(([name, { instructions, tools }]) => [name, { instructions, tools: Object.fromEntries(tools) }]),
+  );
+  const document = { version: FORMAT_VERSION, upstreams: parseExact(canonical(upstreams)) };
+  return `${showInvisible(JSON.stringify(document, null, 2))}\n`;
+}
+
+function changedFields(before: JsonObject, after: JsonObject): Drift["fields"] {
+  return [...new Set([...Object.keys(before), ...Object.keys(after)])]
+    .filter((field) => canonical(before[field]) !== canonical(after[field]))
+    .map((field) => ({ field, before: before[field], after: after[field] }));
+}
+
+export function driftOf(upstream: string, locked: Locked | undefined, now: Locked): Drift[] {
+  const drift: Drift[] = [];
+  const fields = changedFields({ instructions: locked?.instructions }, { instructions: now.instructions });
+  if (fields.length > 0) drift.push({ upstream, change: "changed", fields });
+  for (const [tool, definition] of now.tools) {
+    const before = locked?.tools.get(tool);
+    const fields = changedFields(before ?? {}, definition);
+    if (fields.length > 0) drift.push({ upstream, tool, change: before ? "changed" : "new", fields });
+  }
+  for (const tool of locked?.tools.keys() ?? []) {
+    if (!now.tools.has(tool)) drift.push({ upstream, tool, change: "removed", fields: [] });
+  }
+  return drift;
+}

@@ -1,0 +1,42 @@
+import { digest } from "../protocol/json.ts";
+
+const SAFE = /^[A-Za-z0-9_-]+$/;
+const HASH_LENGTH = 8;
+
+const tidy = (text: string): string => text.replace(/[^A-Za-z0-9_-]+/g, "_");
+const hashOf = (...parts: string[]): string => digest(JSON.stringify(parts)).slice(0, HASH_LENGTH);
+
+/** With `__` inside it or `_` at its end, `<upstream>__<name>` could be read in two ways. */
+function isPlainUpstream(upstream: string): boolean {
+  return SAFE.test(upstream) && !upstream.includes("__") && !upstream.endsWith("_");
+}
+
+function slugOf(upstream: string): string {
+  return isPlainUpstream(upstream) ? upstream : tidy(upstream).replace(/_+/g, "_").replace(/^_|_$/g, "") || "server";
+}
+
+/** Leaves at least half of a cut name to the tool. */
+function headOf(upstream: string, maxLength: number): string {
+  return `${slugOf(upstream).slice(0, Math.floor((maxLength - HASH_LENGTH - 3) / 2))}__`;
+}
+
+/** `<upstream>__<name>`. It depends on nothing else, so no other server's tools can ever change it. */
+export function exposedName(upstream: string, name: string, maxLength: number): string {
+  const plain = `${upstream}__${name}`;
+  if (isPlainUpstream(upstream) && SAFE.test(name) && plain.length <= maxLength) return plain;
+  const room = maxLength - HASH_LENGTH - 1;
+  const whole = `${slugOf(upstream)}__${tidy(name)}`;
+  const readable = whole.length <= room ? whole : (headOf(upstream, maxLength) + tidy(name)).slice(0, room);
+  return `${readable}_${hashOf(upstream, name)}`;
+}
+
+/** What is left of a name that this upstream's list could hold, or undefined. Only for saying that it is unavailable. */
+export function afterPrefix(upstream: string, exposed: string, maxLength: number): string | undefined {
+  const head = [`${slugOf(upstream)}__`, headOf(upstream, maxLength)].find((start) => exposed.startsWith(start));
+  return head === undefined ? undefined : exposed.slice(head.length);
+}
+
+/** The upstream as it stands in a URI. */
+export function uriLabel(upstream: string): string {
+  return SAFE.test(upstream) ? upstream : `${slugOf(upstream)}.${hashOf(upstream)}`;
+}

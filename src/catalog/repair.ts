@@ -1,0 +1,83 @@
+import { isObject, isRawNumber, type JsonObject, objectsOf } from "../protocol/json.ts";
+import { mirroredParams } from "../protocol/mirrored-headers.ts";
+
+// Strict clients reject a whole list for one bad field. Each function here mends its item in place, or throws.
+
+type Shape = Record<string, (value: unknown) => boolean>;
+
+const isString = (value: unknown): boolean => typeof value === "string";
+const isBoolean = (value: unknown): boolean => typeof value === "boolean";
+const isNumber = (value: unknown): boolean => typeof value === "number" || isRawNumber(value);
+const isStrings = (value: unknown): boolean => Array.isArray(value) && value.every(isString);
+const hasAll = (key: string) => (value: unknown) =>
+  Array.isArray(value) && value.every((item) => isObject(item) && isString(item[key]));
+
+const ITEM: Shape = {
+  title: isString,
+  description: isString,
+  mimeType: isString,
+  size: isNumber,
+  icons: hasAll("src"),
+  arguments: hasAll("name"),
+  annotations: isObject,
+  execution: isObject,
+  outputSchema: isObject,
+  _meta: isObject,
+};
+const ANNOTATIONS: Shape = {
+  title: isString,
+  readOnlyHint: isBoolean,
+  destructiveHint: isBoolean,
+  idempotentHint: isBoolean,
+  openWorldHint: isBoolean,
+  audience: isStrings,
+  priority: isNumber,
+  lastModified: isString,
+};
+const ICON: Shape = { mimeType: isString, sizes: isStrings, theme: isString };
+const ARGUMENT: Shape = { title: isString, description: isString, required: isBoolean };
+const SCHEMA: Shape = { properties: isObject, required: isStrings, $schema: isString };
+
+function dropMisfits(item: unknown, shape: Shape): void {
+  if (!isObject(item)) return;
+  for (const [key, fits] of Object.entries(shape)) if (key in item && !fits(item[key])) delete item[key];
+}
+
+function repairItem(item: JsonObject): void {
+  dropMisfits(item, ITEM);
+  dropMisfits(item.annotations, ANNOTATIONS);
+  dropMisfits(item.execution, { taskSupport: isString });
+  for (const icon of objectsOf(item.icons)) dropMisfits(icon, ICON);
+  for (const argument of objectsOf(item.arguments)) dropMisfits(argument, ARGUMENT);
+}
+
+function repairSchema(schema: JsonObject): void {
+  dropMisfits(schema, SCHEMA);
+  if (!isObject(schema.properties)) return;
+  schema.properties = Object.fromEntries(
+    Object.entries(schema.properties).map(([key, property]) => [
+      key,
+      isObject(property) || isBoolean(property) ? property : {},
+    ]),
+  );
+}
+
+export function repairTool(tool: JsonObject): void {
+  repairItem(tool);
+  const schema = tool.inputSchema ?? {};
+  if (!isObject(schema) || ![schema.type ?? "object"].flat().includes("object")) {
+    throw new Error("its inputSchema does not describe an object");
+  }
+  schema.type = "object";
+  tool.inputSchema = schema;
+  repairSchema(schema);
+  if (isObject(tool.outputSchema)) repairSchema(tool.outputSchema);
+  mirroredParams(schema);
+}
+
+export const repairPrompt = repairItem;
+
+export function repairResource(resource: JsonObject): void {
+  repairItem(resource);
+  if (!isString(resource.name)) resource.name = resource.uri ?? resource.uriTemplate;
+}
