@@ -1,0 +1,39 @@
+import { SearchIndex } from "../../catalog/search/index.ts";
+import { BoundedMap } from "../../protocol/bounded-map.ts";
+import { isRawNumber, type JsonObject } from "../../protocol/json.ts";
+import type { Call } from "../call.ts";
+import type { Context } from "../context.ts";
+import { entriesOf, type Listed, sourcesFor } from "../lists.ts";
+import { DEFAULT_MATCHES, MAX_MATCHES } from "./definitions.ts";
+
+/** One index serves all callers who reach the same lists; access rules filter its matches. */
+const MAX_INDEXES = 8;
+
+const indexes = new WeakMap<Context, BoundedMap<string, SearchIndex<Listed>>>();
+
+export async function searchTools(context: Context, call: Call, query: string, limit: unknown): Promise<JsonObject[]> {
+  const sources = await sourcesFor(context, call);
+  const cache = indexes.getOrInsertComputed(context, () => new BoundedMap(MAX_INDEXES));
+  const key = sources.map(({ listing }) => listing?.serial).join();
+  let index = cache.get(key);
+  if (!index) {
+    index = new SearchIndex(
+      entriesOf(context, call, sources, "tools"),
+      ({ entry: { name, upstream, definition } }) => ({
+        ...definition,
+        name: context.config.upstreams[upstream]?.tools[name]?.name ?? name,
+        upstream,
+      }),
+    );
+    cache.set(key, index);
+  }
+  const wanted = Math.floor(Number(isRawNumber(limit) ? limit.rawJSON : limit));
+  const count = wanted >= 1 ? Math.min(wanted, MAX_MATCHES) : DEFAULT_MATCHES;
+  return index
+    .search(query, count, ({ entry }) => context.policy.shows(call.caller, entry.id))
+    .map(({ entry: { exposed, definition } }) => ({
+      name: exposed,
+      description: definition.description ?? "",
+      inputSchema: definition.inputSchema,
+    }));
+}

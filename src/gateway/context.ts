@@ -1,0 +1,25 @@
+import type { Authenticator } from "../access/authenticator.ts";
+import type { Policy } from "../access/policy.ts";
+import type { Suspensions } from "../access/suspensions.ts";
+import type { Budgets } from "../budget/budgets.ts";
+import type { Catalog } from "../catalog/catalog.ts";
+import type { Config } from "../config/schema.ts";
+import type { Audit } from "../telemetry/audit.ts";
+import type { Metrics } from "../telemetry/metrics.ts";
+import type { Tracer } from "../telemetry/tracing.ts";
+import type { Handles } from "./handles.ts";
+
+/** All that a call needs. A reload makes a new one, and a call in flight keeps the one that it began with. */
+export interface Context {
+  readonly config: Config;
+  readonly authenticator: Authenticator;
+  readonly policy: Policy;
+  readonly catalog: Catalog;
+  readonly budgets: Budgets;
+  readonly suspensions: Suspensions;
+  readonly handles: Handles;
+  readonly metrics: Metrics;
+  readonly tracer: Tracer | undefined;
+  /** The audit log of the moment, since a reload closes one that it replaces. */
+  audit(): Audit;
+}

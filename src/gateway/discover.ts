@@ -1,0 +1,52 @@
+import type { Source, Viewer } from "../catalog/catalog.ts";
+import { UI_EXTENSION } from "../protocol/client.ts";
+import { type JsonObject, objectOf } from "../protocol/json.ts";
+import { Meta, type Reply } from "../protocol/messages.ts";
+import { Result } from "../protocol/result.ts";
+import { SUPPORTED_VERSIONS, SWITCHYARD } from "../protocol/versions.ts";
+import type { Context } from "./context.ts";
+import { cacheHints, sourcesFor } from "./lists.ts";
+
+/** `/mcp` offers all of these, since an upstream that has one may connect after the client did. */
+const CARRIED: JsonObject = {
+  tools: { listChanged: true },
+  prompts: { listChanged: true },
+  resources: { listChanged: true, subscribe: true },
+  completions: {},
+  logging: {},
+};
+
+function capabilitiesOf({ route }: Viewer, sources: Source[]): JsonObject {
+  const declared = sources.flatMap(({ listing }) => (listing ? [listing.inventory.capabilities] : []));
+  const [own] = route === undefined ? [] : declared;
+  const capabilities = own
+    ? Object.fromEntries(Object.entries(own).filter(([key]) => Object.hasOwn(CARRIED, key)))
+    : CARRIED;
+  const ui = declared.map(({ extensions }) => objectOf(extensions)[UI_EXTENSION]).find(Boolean);
+  return ui ? { ...capabilities, extensions: { [UI_EXTENSION]: ui } } : capabilities;
+}
+
+function instructionsOf(sources: Source[]): string | undefined {
+  const sections = sources.flatMap(({ shelf, listing, uris }) => {
+    if (!listing?.instructions) return [];
+    if (!uris && sources.length === 1) return listing.instructions;
+    const naming = uris
+      ? "\n\nThe names of this server's tools and prompts start with its own name and two underscores."
+      : "";
+    return `# Server "${shelf.name}"${naming}\n\n${listing.instructions}`;
+  });
+  return sections.length > 0 ? sections.join("\n\n") : undefined;
+}
+
+export async function discover(context: Context, viewer: Viewer): Promise<Reply> {
+  const sources = await sourcesFor(context, viewer);
+  return {
+    result: Result.of({
+      supportedVersions: SUPPORTED_VERSIONS,
+      capabilities: capabilitiesOf(viewer, sources),
+      instructions: instructionsOf(sources),
+      ...cacheHints(context, sources),
+      _meta: { [Meta.serverInfo]: SWITCHYARD },
+    }),
+  };
+}

@@ -1,0 +1,69 @@
+import type { Receipt } from "../budget/budgets.ts";
+import { canonical, digest } from "../protocol/json.ts";
+import { randomId } from "../protocol/random-id.ts";
+import { MemoryRecords } from "../store/memory-records.ts";
+import type { Store } from "../store/store.ts";
+import type { Parked } from "../upstream/call.ts";
+import type { Call } from "./call.ts";
+import { Stop } from "./stop.ts";
+
+/** Where a call stood when it last answered `input_required`. */
+export interface RoundState {
+  /** How many rounds have ended in a question. */
+  round: number;
+  /** Absent while only our own approval has been asked: nothing has run, and nothing is charged. */
+  receipt?: Receipt;
+  /** The upstream's own `requestState`. */
+  upstreamState?: string;
+  parked?: Parked;
+  /** A budget's notice, for the final result to carry. */
+  notice?: string;
+}
+
+const FALLBACK_CAPACITY = 10_000;
+
+/** The `requestState`s that we hand out: random ids of records in the store, each good once. */
+export class Handles {
+  /** Holds them while Redis is down, when only this replica can take the retry. */
+  readonly #fallback = new MemoryRecords(FALLBACK_CAPACITY);
+
+  constructor(private readonly store: Store) {}
+
+  /** The key binds a handle to its caller and request, so that anyone else misses it and cannot use it up. */
+  #key(handle: string, { caller, method, params }: Call, id: string): string {
+    return `round:${digest(canonical([handle, caller.id, method, id, params.arguments ?? {}]))}`;
+  }
+
+  async issue(call: Call, id: string, state: RoundState, ttlMs: number, handle = randomId()): Promise<string> {
+    const key = this.#key(handle, call, id);
+    const fields = { state: JSON.stringify(state) };
+    try {
+      await this.store.records.write(key, fields, ttlMs);
+      return handle;
+    } catch {
+      // The write may still land. Under a handle that nobody is given, it cannot be a second use.
+      const local = randomId();
+      await this.#fallback.write(this.#key(local, call, id), fields, ttlMs);
+      return local;
+    }
+  }
+
+  async take(call: Call, id: string): Promise<RoundState> {
+    const handle = call.params.requestState;
+    if (typeof handle !== "string") throw Stop.invalid("params.requestState must be a string.");
+    const key = this.#key(handle, call, id);
+    const fields =
+      (await this.#fallback.take(key)) ??
+      (await this.store.records.take(key).catch(() => {
+        const text =
+          "Not continued: the gateway's store is down, so the earlier round cannot be found. Try again shortly.";
+        throw Stop.refused({ reason: "unavailable", text, retryAfterMs: 1000 });
+      }));
+    if (fields?.state === undefined) {
+      throw Stop.invalid(
+        "This requestState is unknown, expired, already used, or belongs to another request. Make the call anew, without it.",
+      );
+    }
+    return JSON.parse(fields.state) as RoundState;
+  }
+}

@@ -1,0 +1,58 @@
+import type { JsonObject } from "../protocol/json.ts";
+import { Code } from "../protocol/messages.ts";
+import { encodeHeaderValue, type MirroredParam, mirroredValue } from "../protocol/mirrored-headers.ts";
+import type { Parked, UpstreamReply } from "../upstream/call.ts";
+import { asFailure } from "../upstream/failure.ts";
+import type { Call } from "./call.ts";
+import type { Context } from "./context.ts";
+import { type CallRecord, outcomeOf } from "./record.ts";
+import { Stop } from "./stop.ts";
+import type { Target } from "./target.ts";
+
+function mirroredHeaders(params: MirroredParam[] | undefined, args: unknown): Record<string, string> | undefined {
+  if (!params?.length) return undefined;
+  const headers: Record<string, string> = {};
+  for (const param of params) {
+    const value = mirroredValue(param, args);
+    if (value) headers[param.header] = encodeHeaderValue(value.text);
+  }
+  return headers;
+}
+
+/** The hop to the upstream. Rejects with a `Failure`. */
+export async function relay(
+  { metrics }: Context,
+  call: Call,
+  { source, entry, name }: Target,
+  params: JsonObject,
+  record: CallRecord,
+  parked?: Parked,
+): Promise<UpstreamReply> {
+  const { shelf, owner } = source;
+  const span = record.span?.child(shelf.name, name);
+  try {
+    const reply = await shelf.upstream.send({
+      method: call.method,
+      params,
+      meta: call.meta,
+      owner,
+      client: call.client,
+      trace: span?.context ?? record.trace,
+      mirrored: mirroredHeaders(entry?.mirrored, params.arguments),
+      parked,
+      unanswered: params.inputResponses ? call.unanswered : undefined,
+      notify: call.notify,
+      cancellation: call.cancellation,
+    });
+    span?.end(outcomeOf(reply), reply.error?.code);
+    // The headers came from our copy of the tool's schema, so that copy is out of date.
+    if (reply.error?.code === Code.headerMismatch) void shelf.noticed("tools");
+    return reply;
+  } catch (error) {
+    span?.end(Stop.failed(shelf.name, asFailure(error)).outcome);
+    throw error;
+  } finally {
+    const { transport, era } = shelf.upstream.status;
+    if (transport && era) metrics.upstreamRequest(shelf.name, transport, era);
+  }
+}

@@ -1,0 +1,84 @@
+import type { Verdict } from "../access/policy.ts";
+import type { Found, Source, Viewer } from "../catalog/catalog.ts";
+import { type Entry, type EntryKind, idOf } from "../catalog/listing.ts";
+import { quoted } from "../protocol/messages.ts";
+import type { Context } from "./context.ts";
+import { Stop, SUSPENDED } from "./stop.ts";
+
+/** What a request is for, in the upstream's own terms. */
+export interface Target {
+  kind: "tool" | "prompt" | "resource";
+  id: string;
+  /** The name or URI that the caller used. */
+  asked: string;
+  /** The name or URI that the upstream knows. */
+  name: string;
+  source: Source;
+  /** Absent for a resource, and while the upstream has no list. */
+  entry?: Entry;
+}
+
+export function reachesOf({ policy }: Context, { caller }: Viewer): (upstream: string) => boolean {
+  return (upstream) => policy.reaches(caller, upstream);
+}
+
+function targetOf(kind: EntryKind, asked: string, found: Found | undefined): Target {
+  const singular = kind === "tools" ? "tool" : "prompt";
+  if (!found) throw Stop.unknown(singular, asked);
+  const { entry, name, shelf } = found;
+  return { kind: singular, id: entry?.id ?? idOf(shelf.name, kind, name), asked, name, source: found, entry };
+}
+
+export function resolveName(
+  context: Context,
+  viewer: Viewer,
+  kind: EntryKind,
+  name: unknown,
+): Target | Promise<Target> {
+  if (typeof name !== "string") throw Stop.invalid("params.name must be a string.");
+  const found = context.catalog.find(viewer, kind, name);
+  if (found) return targetOf(kind, name, found);
+  return context.catalog
+    .findLate(viewer, kind, name, reachesOf(context, viewer))
+    .then((late) => targetOf(kind, name, late));
+}
+
+export async function resolveUri(context: Context, viewer: Viewer, uri: unknown): Promise<Target> {
+  if (typeof uri !== "string") throw Stop.invalid("The resource's uri must be a string.");
+  const all = await context.catalog.locate(viewer, uri, reachesOf(context, viewer));
+  const isShown = ({ shelf }: Source): boolean =>
+    context.policy.checkResource(viewer.caller, shelf.name, uri) !== "hidden";
+  const [source, ...others] = all.length > 1 ? all.filter(isShown) : all;
+  if (!source) throw Stop.unknown("resource", uri);
+  if (others.length > 0) {
+    const choices = [source, ...others].map(({ uris }) => quoted(uris?.add(uri) ?? uri));
+    throw Stop.invalid(`Several servers have ${quoted(uri)}. Use one of ${choices.join(", ")}.`);
+  }
+  // A caller who used the original URI gets originals back.
+  const answered = source.uri === uri ? { ...source, uris: undefined } : source;
+  return {
+    kind: "resource",
+    id: `${source.shelf.name}/resource:${source.uri}`,
+    asked: uri,
+    name: source.uri,
+    source: answered,
+  };
+}
+
+/** The one access check, for calls, reads, prompts, completions and subscriptions alike. */
+export function permit({ policy, suspensions }: Context, { caller }: Viewer, target: Target, args: unknown): void {
+  const { kind, id, name, source, entry } = target;
+  const { shelf, owner } = source;
+  if (suspensions.has(caller.id)) throw Stop.refused(SUSPENDED);
+  const verdict: Verdict =
+    kind === "resource" ? policy.checkResource(caller, shelf.name, name) : policy.check(caller, id, args);
+  if (verdict === "hidden") throw Stop.unknown(kind, target.asked);
+  if (verdict !== "allowed") throw Stop.refused(verdict);
+  if (kind !== "resource" && !entry) throw Stop.failed(shelf.name, shelf.errorFor(owner));
+  if (entry?.held) {
+    const text =
+      `Not run: the tool ${quoted(target.asked)} is new or has changed since an operator last reviewed it, and is held ` +
+      "back until it is locked again. Go on with other work, or tell the user.";
+    throw Stop.refused({ reason: "policy", text });
+  }
+}
