@@ -1,0 +1,72 @@
+import type { Limits } from "../config/schema.ts";
+import { isObject, type JsonObject, parseExact, TooDeep } from "../protocol/json.ts";
+import { Code, isRequestId, type RequestId } from "../protocol/messages.ts";
+import { Rejection } from "./rejection.ts";
+
+/** A JSON-RPC message from a client: a request, a notification, or the answer to a question. */
+export type Message =
+  | { kind: "request"; id: RequestId; method: string; params: JsonObject }
+  | { kind: "notification"; method: string; params: JsonObject }
+  | { kind: "answer"; id: RequestId; body: JsonObject };
+
+export type RequestMessage = Message & { kind: "request" };
+
+function tooLarge(limit: number): Rejection {
+  return new Rejection(413, "too_large", `The request is larger than ${limit} bytes (limits.requestSize).`);
+}
+
+async function readChunked(body: ReadableStream<Uint8Array>, limit: number): Promise<string> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of body) {
+    size += chunk.length;
+    if (size > limit) throw tooLarge(limit);
+    chunks.push(chunk);
+  }
+  return new TextDecoder().decode(Buffer.concat(chunks));
+}
+
+export function readBody(request: Request, headers: Headers, { requestSize }: Limits): Promise<string> {
+  // A web page can send other types to any address without asking the browser first.
+  if (!/^application\/json\s*(;|$)/i.test(headers.get("content-type") ?? "")) {
+    throw new Rejection(415, "content_type", "Send the request with Content-Type: application/json.");
+  }
+  const length = headers.get("content-length");
+  if (Number(length) > requestSize) throw tooLarge(requestSize);
+  return length === null && request.body ? readChunked(request.body, requestSize) : request.text();
+}
+
+function messageOf(value: unknown): Message {
+  const id = isObject(value) && isRequestId(value.id) ? value.id : null;
+  const invalid = (why: string): Rejection =>
+    new Rejection(400, "malformed", `Not a JSON-RPC 2.0 message: ${why}.`, { id });
+  if (!isObject(value)) throw invalid("it must be an object");
+  if (value.jsonrpc !== "2.0") throw invalid('"jsonrpc" must be "2.0"');
+  const { method } = value;
+  if (method === undefined && id !== null && ("result" in value || "error" in value))
+    return { kind: "answer", id, body: value };
+  if (typeof method !== "string") throw invalid('"method" must be a string');
+  const params = value.params ?? {};
+  if (!isObject(params)) throw invalid('"params" must be an object');
+  if (value.id === undefined) return { kind: "notification", method, params };
+  if (id === null) throw invalid('"id" must be a string or a number');
+  return { kind: "request", id, method, params };
+}
+
+/** One message, or a batch of them. Of a key that stands twice, the last counts, here and so at the upstream. */
+export function parseBody(text: string, { jsonDepth, batchLength }: Limits): Message | Message[] {
+  let value: unknown;
+  try {
+    value = parseExact(text, jsonDepth);
+  } catch (error) {
+    if (error instanceof TooDeep) throw new Rejection(400, "too_large", `${error.message}.`);
+    throw new Rejection(400, "malformed", `The body is not JSON: ${(error as Error).message.slice(0, 200)}`, {
+      code: Code.parseError,
+    });
+  }
+  if (!Array.isArray(value)) return messageOf(value);
+  if (value.length === 0) throw new Rejection(400, "malformed", "The batch is empty.");
+  if (value.length > batchLength)
+    throw new Rejection(400, "too_large", `The batch has more than ${batchLength} messages (limits.batchLength).`);
+  return value.map(messageOf);
+}

@@ -1,0 +1,78 @@
+const HEADERS = {
+  "content-type": "text/event-stream",
+  "cache-control": "no-cache, no-transform",
+  "x-accel-buffering": "no",
+};
+
+/** A response of server-sent events. It is pulled, since Bun's `enqueue` does not notice a slow reader. */
+export class EventStream {
+  readonly response: Response;
+  /** Characters that the client has not taken yet. */
+  backlog = 0;
+  #queue: string[] = [];
+  #wake: (() => void) | undefined;
+  #ending = false;
+  #cancelled = false;
+  #over = false;
+
+  /** `onClose` is told whether the stream broke off, as opposed to ending with all its events sent. */
+  constructor(private readonly onClose: (brokeOff: boolean) => void) {
+    const source: Bun.UnderlyingSource<Uint8Array> = {
+      pull: async (controller) => {
+        if (this.#queue.length === 0 && !this.#ending) {
+          await new Promise<void>((resolve) => {
+            this.#wake = resolve;
+          });
+        }
+        if (this.#queue.length > 0) controller.enqueue(Buffer.from(this.#queue.join("")));
+        this.#queue = [];
+        this.backlog = 0;
+        if (!this.#ending || this.#cancelled) return;
+        controller.close();
+        this.#finish(false);
+      },
+      cancel: () => {
+        this.#cancelled = true;
+        this.drop();
+      },
+    };
+    this.response = new Response(new ReadableStream(source, { highWaterMark: 0 }), { headers: HEADERS });
+  }
+
+  #write(text: string): void {
+    if (this.#ending) return;
+    this.#queue.push(text);
+    this.backlog += text.length;
+    this.#wake?.();
+  }
+
+  send(data: string, event = "message"): void {
+    // In JSON a line break can only be white space between tokens.
+    const line = data.includes("\n") || data.includes("\r") ? data.replace(/[\r\n]/g, " ") : data;
+    this.#write(`event: ${event}\ndata: ${line}\n\n`);
+  }
+
+  /** Sends the headers, or keeps a quiet stream from being closed on the way. */
+  keepAlive(): void {
+    if (this.backlog === 0) this.#write(": keep-alive\n\n");
+  }
+
+  /** Ends after what is queued. */
+  end(): void {
+    this.#ending = true;
+    this.#wake?.();
+  }
+
+  /** Ends now, without what is queued. */
+  drop(): void {
+    this.#queue = [];
+    this.end();
+    this.#finish(true);
+  }
+
+  #finish(brokeOff: boolean): void {
+    if (this.#over) return;
+    this.#over = true;
+    this.onClose(brokeOff);
+  }
+}

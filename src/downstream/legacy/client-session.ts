@@ -1,0 +1,47 @@
+import type { LoggingLevel } from "@modelcontextprotocol/server";
+import { carriedCapabilities } from "../../protocol/client.ts";
+import { type JsonObject, objectOf } from "../../protocol/json.ts";
+import type { RpcError } from "../../protocol/messages.ts";
+import { LEGACY_VERSIONS, NEWEST_LEGACY_VERSION } from "../../protocol/versions.ts";
+
+/** What a legacy client said in its handshake. */
+export interface Greeting {
+  version: string;
+  capabilities: JsonObject;
+  info?: unknown;
+}
+
+/** What a legacy client has said once, and expects us to remember. */
+export interface ClientSession extends Greeting {
+  /** Absent for a request that came without a session. */
+  id?: string;
+  logLevel?: LoggingLevel;
+  subscriptions: Set<string>;
+}
+
+/** Keeps a session's changes, wherever its transport holds it. */
+export interface Keeper {
+  setLevel(level: LoggingLevel): Promise<void>;
+  /** Answers the upstream's refusal, if there is one. */
+  setSubscribed(uri: string, subscribed: boolean): Promise<RpcError | undefined>;
+}
+
+/** A client's `clientInfo` may carry icons as data. Past this, only its name and version are kept. */
+const MAX_INFO_LENGTH = 2048;
+
+function bounded(value: JsonObject, smaller: () => JsonObject): JsonObject {
+  return JSON.stringify(value).length <= MAX_INFO_LENGTH ? value : smaller();
+}
+
+export function greetingOf({ protocolVersion, capabilities, clientInfo }: JsonObject): Greeting {
+  const carried = carriedCapabilities(objectOf(capabilities));
+  const { name, version } = objectOf(clientInfo);
+  const isNamed = typeof name === "string" && typeof version === "string";
+  return {
+    version: LEGACY_VERSIONS.find((known) => known === protocolVersion) ?? NEWEST_LEGACY_VERSION,
+    capabilities: bounded(carried, () => Object.fromEntries(Object.keys(carried).map((key) => [key, {}]))),
+    info: isNamed
+      ? bounded(objectOf(clientInfo), () => ({ name: name.slice(0, 200), version: version.slice(0, 200) }))
+      : undefined,
+  };
+}

@@ -1,0 +1,186 @@
+import type { Viewer } from "../../catalog/catalog.ts";
+import type { Call } from "../../gateway/call.ts";
+import type { Gateway } from "../../gateway/gateway.ts";
+import { refusalReply, Stop } from "../../gateway/stop.ts";
+import { subscribable } from "../../gateway/subscriber.ts";
+import { isLogLevel } from "../../protocol/client.ts";
+import { type JsonObject, objectOf } from "../../protocol/json.ts";
+import { Code, errorReply, Notice, notificationText, quoted, type Reply, replyText } from "../../protocol/messages.ts";
+import { Result } from "../../protocol/result.ts";
+import { SWITCHYARD } from "../../protocol/versions.ts";
+import type { Bus } from "../../store/store.ts";
+import type { Message, RequestMessage } from "../body.ts";
+import { unpack } from "../envelope.ts";
+import { Census } from "./census.ts";
+import type { ClientSession, Keeper } from "./client-session.ts";
+import { type Answers, Questions } from "./questions.ts";
+import { type Run, Running } from "./running.ts";
+import { legacyReply } from "./translate.ts";
+
+/** One message's surroundings, as its transport provides them. */
+export interface Turn {
+  viewer: Viewer;
+  transport: "http" | "sse";
+  session: ClientSession;
+  /** Absent where there is no session to keep anything in. */
+  keeper?: Keeper;
+  /** Whether a question can reach the client. */
+  canAsk: boolean;
+  send(text: string, droppable: boolean): void;
+  /** Told of each request that starts, so that it can be given up when the client goes. */
+  started(run: Run): void;
+}
+
+const EMPTY: Reply = { result: Result.of({}) };
+const MAX_URI_LENGTH = 8192;
+/** A server may answer `input_required` with no question, to be called again in a moment. */
+const POLL_MS = 100;
+const NO_SESSION = errorReply(
+  Code.invalidRequest,
+  "This needs a session: send initialize, then its Mcp-Session-Id header.",
+);
+
+/** Speaks the revisions up to 2025-11-25 to a client, over either of their transports, and 2026-07-28 to the gateway. */
+export class Dialog {
+  readonly questions: Questions;
+  readonly running: Running;
+  readonly census = new Census();
+
+  constructor(
+    private readonly gateway: Gateway,
+    bus: Bus,
+  ) {
+    this.questions = new Questions(bus);
+    this.running = new Running(bus);
+  }
+
+  /** For a notification or an answer. False if it could not be passed on to the replica that waits for it. */
+  async hear(
+    { viewer, session }: Pick<Turn, "viewer" | "session">,
+    message: Exclude<Message, RequestMessage>,
+  ): Promise<boolean> {
+    if (message.kind === "answer")
+      return session.id === undefined || this.questions.answer(session.id, message.id, message.body);
+    if (message.method === Notice.cancelled)
+      await this.running.cancel(Running.key(session.id ?? viewer.caller.id, message.params.requestId));
+    return true;
+  }
+
+  /** The text of the reply, or undefined if the client withdrew the request. */
+  async respond(turn: Turn, request: RequestMessage): Promise<string | undefined> {
+    const { viewer, session, transport } = turn;
+    this.gateway.context.metrics.clientRequest(transport, "legacy", session.version);
+    this.census.note(viewer.caller.id, transport, session);
+    const run = this.running.begin(Running.key(session.id ?? viewer.caller.id, request.id));
+    turn.started(run);
+    try {
+      const reply = await this.#dispatch(turn, request, run);
+      return run.withdrawn ? undefined : replyText(request.id, legacyReply(request.method, reply));
+    } finally {
+      this.running.end(run);
+    }
+  }
+
+  #dispatch(turn: Turn, request: RequestMessage, run: Run): Reply | Promise<Reply> {
+    const { method, params } = request;
+    if (method === "ping") return EMPTY;
+    if (method === "initialize") return this.#initialize(turn, request, run);
+    if (method === "logging/setLevel") return this.#setLevel(turn, params.level);
+    if (method === "resources/subscribe" || method === "resources/unsubscribe")
+      return this.#subscribe(turn, method, params.uri);
+    return this.#converse(turn, this.#callOf(turn, request, run), run);
+  }
+
+  #callOf({ viewer, session, canAsk, send }: Turn, { id, method, params: all }: RequestMessage, run: Run): Call {
+    const { params, meta } = unpack(all);
+    // Before `logging/setLevel` the level is the server's choice. Without a session nobody could ever lower it.
+    const logLevel = session.logLevel ?? (session.id === undefined ? undefined : "info");
+    return {
+      caller: viewer.caller,
+      headers: viewer.headers,
+      route: viewer.route,
+      session: viewer.session,
+      method,
+      params,
+      meta,
+      client: { capabilities: canAsk ? session.capabilities : {}, info: session.info, logLevel },
+      requestId: id,
+      version: session.version,
+      notify: (notice, noticeParams) => send(notificationText(notice, noticeParams), true),
+      cancellation: run.cancellation,
+    };
+  }
+
+  async #initialize(turn: Turn, request: RequestMessage, run: Run): Promise<Reply> {
+    const reply = await this.gateway.handle(this.#callOf(turn, { ...request, method: "server/discover" }, run));
+    if (!reply.result) return reply;
+    const { capabilities, instructions } = reply.result.view;
+    return {
+      result: Result.of({ protocolVersion: turn.session.version, capabilities, serverInfo: SWITCHYARD, instructions }),
+    };
+  }
+
+  async #setLevel({ keeper }: Turn, level: unknown): Promise<Reply> {
+    if (!isLogLevel(level)) return errorReply(Code.invalidParams, `${quoted(level)} is no log level.`);
+    await keeper?.setLevel(level);
+    return EMPTY;
+  }
+
+  async #subscribe({ viewer, session, keeper }: Turn, method: string, uri: unknown): Promise<Reply> {
+    const { context } = this.gateway;
+    const limit = context.config.limits.subscriptions;
+    if (typeof uri !== "string" || uri.length > MAX_URI_LENGTH) {
+      return errorReply(Code.invalidParams, `params.uri must be a string of at most ${MAX_URI_LENGTH} characters.`);
+    }
+    const subscribed = method === "resources/subscribe";
+    if (subscribed) {
+      try {
+        await subscribable(context, viewer, uri);
+      } catch (stop) {
+        if (stop instanceof Stop) return stop.replyTo(method);
+        throw stop;
+      }
+      if (session.subscriptions.size >= limit && !session.subscriptions.has(uri)) {
+        return errorReply(
+          Code.invalidParams,
+          `One session may watch at most ${limit} resources (limits.subscriptions).`,
+        );
+      }
+    }
+    if (!keeper) return NO_SESSION;
+    const error = await keeper.setSubscribed(uri, subscribed);
+    return error ? { error } : EMPTY;
+  }
+
+  /** One legacy request is as many rounds as the upstream has questions. */
+  async #converse(turn: Turn, first: Call, run: Run): Promise<Reply> {
+    let reply = await this.gateway.handle(first);
+    while (reply.result?.view.resultType === "input_required" && !reply.untranslated) {
+      const { inputRequests, requestState } = reply.result.exact();
+      const answers = await this.#ask(turn, objectOf(inputRequests), run);
+      if (!answers) return this.#unanswered(first, run);
+      const { inputResponses, unanswered } = answers;
+      reply = await this.gateway.handle({
+        ...first,
+        params: { ...first.params, inputResponses, requestState },
+        unanswered,
+      });
+    }
+    return reply;
+  }
+
+  async #ask({ session, send }: Turn, requests: JsonObject, run: Run): Promise<Answers | undefined> {
+    if (Object.keys(requests).length === 0) await Bun.sleep(POLL_MS);
+    const ms = this.gateway.context.config.limits.questionTimeout;
+    return run.whileAsking(() =>
+      this.questions.ask(session.id ?? "", requests, (text) => send(text, false), run.cancellation, ms),
+    );
+  }
+
+  #unanswered({ method }: Call, run: Run): Reply {
+    run.cancellation.cancel();
+    const text =
+      "Timed out: a question to the client was not answered in time (limits.questionTimeout), so the call was cancelled. It may have run in part.";
+    return refusalReply(method, { reason: "timeout", text });
+  }
+}

@@ -1,0 +1,87 @@
+import type { Cancellation } from "../../protocol/cancellation.ts";
+import { isObject, type JsonObject, objectOf, parseExact } from "../../protocol/json.ts";
+import { Code, Notice, notificationText, type RequestId, type RpcError, requestText } from "../../protocol/messages.ts";
+import { randomId } from "../../protocol/random-id.ts";
+import { within } from "../../protocol/waiting.ts";
+import type { Bus } from "../../store/store.ts";
+import { legacyQuestion } from "./translate.ts";
+
+const TOPIC = "answer";
+
+export interface Answers {
+  inputResponses: JsonObject;
+  unanswered?: Record<string, RpcError>;
+}
+
+interface Packet {
+  id: string;
+  session: string;
+  /** As text, since the bus's own parse would round numbers. */
+  body: string;
+}
+
+function errorOf({ error }: JsonObject): RpcError {
+  const { code, message, data } = objectOf(error);
+  const isWhole = typeof code === "number" && typeof message === "string";
+  return isWhole
+    ? { code, message, data }
+    : { code: Code.internalError, message: "The client's answer was malformed." };
+}
+
+/** Puts an `input_required` to a legacy client as requests. Each id names this replica, so any can take the answer. */
+export class Questions {
+  readonly #open = new Map<string, { session: string; answered(body: JsonObject): void }>();
+
+  constructor(private readonly bus: Bus) {
+    bus.on<Packet>(TOPIC, ({ id, session, body }) => {
+      const question = this.#open.get(id);
+      if (question?.session === session) question.answered(parseExact(body) as JsonObject);
+    });
+  }
+
+  get size(): number {
+    return this.#open.size;
+  }
+
+  /** Undefined if the call is cancelled, or the time is up, before all are answered. */
+  async ask(
+    session: string,
+    requests: JsonObject,
+    send: (text: string) => void,
+    cancellation: Cancellation,
+    ms: number,
+  ): Promise<Answers | undefined> {
+    const ids: string[] = [];
+    const answers = Object.entries(requests).map(([key, request]) => {
+      const id = `${this.bus.replica}-${randomId()}`;
+      const { method, params } = objectOf(request);
+      ids.push(id);
+      return new Promise<[string, JsonObject]>((resolve) => {
+        const answered = (body: JsonObject): void => {
+          this.#open.delete(id);
+          resolve([key, body]);
+        };
+        this.#open.set(id, { session, answered });
+        send(requestText(id, String(method), legacyQuestion(params)));
+      });
+    });
+    const all = await within(ms, Promise.race([Promise.all(answers), cancellation.whenCancelled()]));
+    for (const requestId of ids)
+      if (this.#open.delete(requestId)) send(notificationText(Notice.cancelled, { requestId }));
+    if (!all) return undefined;
+    const failed = all.filter(([, { result }]) => !isObject(result));
+    return {
+      inputResponses: Object.fromEntries(all.flatMap(([key, { result }]) => (isObject(result) ? [[key, result]] : []))),
+      unanswered: failed.length > 0 ? Object.fromEntries(failed.map(([key, body]) => [key, errorOf(body)])) : undefined,
+    };
+  }
+
+  /** False if the replica that asked is gone. An answer to nothing is dropped, as JSON-RPC has it. */
+  async answer(session: string, id: RequestId, body: JsonObject): Promise<boolean> {
+    const replica = typeof id === "string" && /^([A-Za-z0-9]{1,64})-[\w-]{24}$/.exec(id)?.[1];
+    if (!replica) return true;
+    return this.bus
+      .send(replica, TOPIC, { id, session, body: JSON.stringify(body) } satisfies Packet)
+      .catch(() => false);
+  }
+}

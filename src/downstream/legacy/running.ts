@@ -1,0 +1,77 @@
+import { Cancellation } from "../../protocol/cancellation.ts";
+import type { Bus } from "../../store/store.ts";
+
+const TOPIC = "cancel";
+
+export class Run {
+  readonly cancellation = new Cancellation();
+  /** The client has cancelled or gone, and wants no reply. */
+  withdrawn = false;
+  #asking = false;
+  #disconnected = false;
+
+  constructor(readonly key: string) {}
+
+  withdraw(): void {
+    this.withdrawn = true;
+    this.cancellation.cancel();
+  }
+
+  /** In these revisions a disconnect is no cancellation, but a client that has gone cannot be asked anything. */
+  disconnect(): void {
+    this.#disconnected = true;
+    if (this.#asking) this.withdraw();
+  }
+
+  async whileAsking<T>(ask: () => Promise<T>): Promise<T> {
+    this.#asking = true;
+    if (this.#disconnected) this.withdraw();
+    try {
+      return await ask();
+    } finally {
+      this.#asking = false;
+    }
+  }
+}
+
+/** The requests of legacy clients in flight on this replica, which a notification to any replica can cancel. */
+export class Running {
+  size = 0;
+  readonly #byKey = new Map<string, Run[]>();
+
+  constructor(private readonly bus: Bus) {
+    bus.on<string>(TOPIC, (key) => this.#cancelHere(key));
+  }
+
+  /** `scope` is the session, or the caller where there is none. */
+  static key(scope: string, requestId: unknown): string {
+    return `${JSON.stringify(requestId)} ${scope}`;
+  }
+
+  begin(key: string): Run {
+    const run = new Run(key);
+    const others = this.#byKey.get(key);
+    if (others) others.push(run);
+    else this.#byKey.set(key, [run]);
+    this.size++;
+    return run;
+  }
+
+  end(run: Run): void {
+    const runs = this.#byKey.get(run.key) ?? [];
+    if (runs.length > 1) runs.splice(runs.indexOf(run), 1);
+    else this.#byKey.delete(run.key);
+    this.size--;
+  }
+
+  /** Where several requests share the id, nobody can say which is meant, and none is cancelled. */
+  #cancelHere(key: string): boolean {
+    const runs = this.#byKey.get(key);
+    if (runs?.length === 1) runs[0]?.withdraw();
+    return runs !== undefined;
+  }
+
+  async cancel(key: string): Promise<void> {
+    if (!this.#cancelHere(key)) await this.bus.broadcast(TOPIC, key);
+  }
+}

@@ -1,0 +1,174 @@
+import type { Viewer } from "../../catalog/catalog.ts";
+import type { Gateway } from "../../gateway/gateway.ts";
+import type { Subscriber } from "../../gateway/subscriber.ts";
+import type { Caller } from "../../protocol/caller.ts";
+import { LIST_KINDS, notificationText, type RpcError } from "../../protocol/messages.ts";
+import { randomId } from "../../protocol/random-id.ts";
+import { ReplicaCalls } from "../../store/replica-calls.ts";
+import type { Bus } from "../../store/store.ts";
+import { holdsOurCredential } from "../../upstream/credentials.ts";
+import { type Message, parseBody } from "../body.ts";
+import { Rejection } from "../rejection.ts";
+import type { LongStream, Streams } from "../streams.ts";
+import type { Visit } from "../visit.ts";
+import { type ClientSession, greetingOf, type Keeper } from "./client-session.ts";
+import type { Dialog, Turn } from "./dialog.ts";
+import type { Run } from "./running.ts";
+
+const TRACE_HEADERS = ["traceparent", "tracestate", "baggage"];
+
+/** A POST that came to another replica than its stream. */
+interface Relayed {
+  id: string;
+  caller: Caller;
+  route?: string;
+  headers: [string, string][];
+  text: string;
+}
+
+/** One HTTP+SSE client. Its session lives and ends with its stream, so it needs no record in the store. */
+class Line implements Keeper {
+  session: ClientSession;
+  readonly stream: LongStream;
+  readonly runs = new Set<Run>();
+  #subscriber: Subscriber | undefined;
+
+  constructor(
+    private readonly gateway: Gateway,
+    streams: Streams,
+    readonly visit: Visit,
+    readonly id: string,
+    onClose: () => void,
+  ) {
+    this.session = { id, version: "2024-11-05", capabilities: {}, subscriptions: new Set() };
+    this.stream = streams.open(visit, {
+      busy: () => this.runs.size > 0,
+      closed: () => {
+        this.#subscriber?.close();
+        for (const run of this.runs) run.withdraw();
+        onClose();
+      },
+    });
+  }
+
+  /** Changes are sent only once the client has said that its handshake is done, or has asked for some. */
+  listen(): Subscriber {
+    this.#subscriber ??= this.gateway.subscribe({ ...this.visit, session: this.id }, LIST_KINDS, (method, params) =>
+      this.send(notificationText(method, params), false),
+    );
+    return this.#subscriber;
+  }
+
+  send(text: string, droppable: boolean): void {
+    if (!droppable || this.stream.events.backlog < this.gateway.context.config.limits.streamBuffer)
+      this.stream.send(text);
+  }
+
+  async setLevel(level: ClientSession["logLevel"]): Promise<void> {
+    this.session.logLevel = level;
+  }
+
+  async setSubscribed(uri: string, subscribed: boolean): Promise<RpcError | undefined> {
+    const subscriber = this.listen();
+    if (!subscribed) subscriber.unwatch(uri);
+    const watching = subscribed ? subscriber.watch(uri) : undefined;
+    this.session.subscriptions = new Set(subscriber.uris);
+    const refusal = await watching;
+    if (refusal) this.session.subscriptions.delete(uri);
+    return refusal;
+  }
+}
+
+/** HTTP+SSE of 2024-11-05. A session's id names the replica that has its stream, and POSTs are passed on to that. */
+export class SseEdge {
+  readonly #lines = new Map<string, Line>();
+  readonly #relay: ReplicaCalls<Relayed, boolean>;
+
+  constructor(
+    private readonly gateway: Gateway,
+    private readonly dialog: Dialog,
+    private readonly streams: Streams,
+    private readonly bus: Bus,
+  ) {
+    this.#relay = new ReplicaCalls(bus, "sse", ({ id, caller, route, headers, text }) =>
+      this.#accept(
+        id,
+        { caller, route, headers: new Headers(headers) },
+        parseBody(text, gateway.context.config.limits),
+      ),
+    );
+  }
+
+  get(visit: Visit): Response {
+    const id = `${this.bus.replica}-${randomId()}`;
+    const line = new Line(this.gateway, this.streams, visit, id, () => this.#lines.delete(id));
+    this.#lines.set(id, line);
+    line.stream.events.send(`${this.gateway.context.config.publicUrl ?? ""}${visit.path}?sessionId=${id}`, "endpoint");
+    return line.stream.events.response;
+  }
+
+  async post(visit: Visit, id: string, text: string): Promise<Response> {
+    const body = parseBody(text, this.gateway.context.config.limits);
+    const replica = /^([A-Za-z0-9]{1,64})-[\w-]{24}$/.exec(id)?.[1];
+    const accepted =
+      !replica || replica === this.bus.replica
+        ? this.#accept(id, visit, body)
+        : await this.#passOn(replica, id, visit, text);
+    if (!accepted)
+      throw new Rejection(404, "unknown_session", "Session not found: its event stream has closed. Connect again.");
+    return new Response("Accepted", { status: 202 });
+  }
+
+  /** Only what an upstream may be sent crosses Redis. */
+  async #passOn(replica: string, id: string, { caller, route, headers: all }: Visit, text: string): Promise<boolean> {
+    const upstreams = Object.values(this.gateway.context.config.upstreams);
+    const names = new Set([
+      ...TRACE_HEADERS,
+      ...upstreams.flatMap(({ forwardHeaders }) => forwardHeaders.map((name) => name.toLowerCase())),
+    ]);
+    const headers = [...all].filter(([name, value]) => names.has(name) && !holdsOurCredential(value, caller, all));
+    const token = upstreams.some(({ oauth }) => oauth?.grant === "token_exchange") ? caller.token : undefined;
+    const answer = await this.#relay.ask(replica, { id, caller: { ...caller, token }, route, headers, text });
+    if (answer === "silent") {
+      throw new Rejection(
+        503,
+        "replica_gone",
+        "The replica that has this session's stream did not answer. The request may have run.",
+      );
+    }
+    return answer !== "gone" && answer.body;
+  }
+
+  #accept(id: string, { caller, route, headers }: Viewer, body: Message | Message[]): boolean {
+    const line = this.#lines.get(id);
+    if (line?.visit.caller.id !== caller.id || line.visit.route !== route) return false;
+    const viewer = { caller, route, headers, session: id };
+    for (const message of Array.isArray(body) ? body : [body]) void this.#handle(line, viewer, message);
+    return true;
+  }
+
+  async #handle(line: Line, viewer: Viewer, message: Message): Promise<void> {
+    if (message.kind !== "request") {
+      if (message.kind === "notification" && message.method === "notifications/initialized") line.listen();
+      await this.dialog.hear({ viewer, session: line.session }, message);
+      return;
+    }
+    if (message.method === "initialize") line.session = { ...line.session, ...greetingOf(message.params) };
+    let started: Run | undefined;
+    const turn: Turn = {
+      viewer,
+      transport: "sse",
+      session: line.session,
+      keeper: line,
+      canAsk: true,
+      send: (text, droppable) => line.send(text, droppable),
+      started: (run) => {
+        started = run;
+        line.runs.add(run);
+      },
+    };
+    const reply = await this.dialog.respond(turn, message);
+    if (reply !== undefined) line.send(reply, false);
+    if (started) line.runs.delete(started);
+  }
+}

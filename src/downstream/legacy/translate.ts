@@ -1,0 +1,94 @@
+import { isObject, type JsonObject, objectOf, objectsOf } from "../../protocol/json.ts";
+import { Code, type Reply } from "../../protocol/messages.ts";
+import { randomId } from "../../protocol/random-id.ts";
+import { Result } from "../../protocol/result.ts";
+
+const MODERN_FIELDS = ["resultType", "ttlMs", "cacheScope"];
+/** Keywords whose values are data, and those whose keys are names: a `$ref` in either place is no reference. */
+const DATA_KEYWORDS = new Set(["const", "enum", "default", "examples"]);
+const NAME_MAPS = new Set([
+  "properties",
+  "patternProperties",
+  "$defs",
+  "definitions",
+  "dependentSchemas",
+  "dependencies",
+]);
+
+const needsWrapping = (schema: unknown): schema is JsonObject => isObject(schema) && schema.type !== "object";
+
+function mapValues(object: JsonObject, change: (value: unknown, key: string) => unknown): JsonObject {
+  return Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
+}
+
+/** The schema, with its references to its own root pointing to where it now stands. */
+function moved(schema: unknown): unknown {
+  if (Array.isArray(schema)) return schema.map(moved);
+  if (!isObject(schema) || (typeof schema.$id === "string" && !schema.$id.startsWith("#"))) return schema;
+  return mapValues(schema, (value, key) => {
+    if ((key === "$ref" || key === "$dynamicRef") && typeof value === "string")
+      return value.replace(/^#(?=\/|$)/, "#/properties/result");
+    if (DATA_KEYWORDS.has(key)) return value;
+    return NAME_MAPS.has(key) && isObject(value) ? mapValues(value, moved) : moved(value);
+  });
+}
+
+/** SDK 1.x takes only objects as the schemas of properties. */
+function withoutBooleans(schema: JsonObject): JsonObject {
+  const properties = objectOf(schema.properties);
+  if (Object.values(properties).every(isObject)) return schema;
+  return {
+    ...schema,
+    properties: mapValues(properties, (value) => (isObject(value) ? value : value ? {} : { not: {} })),
+  };
+}
+
+/** Before 2026-07-28 an output schema had to describe an object. Others go under `result`, as SDK 2.x puts them. */
+function legacyTool(tool: JsonObject): JsonObject {
+  const { inputSchema, outputSchema: output } = tool;
+  const outputSchema = needsWrapping(output)
+    ? { $schema: output.$schema, type: "object", properties: { result: moved(output) }, required: ["result"] }
+    : output && withoutBooleans(objectOf(output));
+  return { ...tool, inputSchema: withoutBooleans(objectOf(inputSchema)), outputSchema };
+}
+
+const legacyLists = new WeakMap<Result, Result>();
+
+/** The gateway keeps a list's `Result` for as long as the list stands, so each is translated once. */
+function legacyList(result: Result): Result {
+  return legacyLists.getOrInsertComputed(result, () => {
+    const { tools } = result.view;
+    return tools ? Result.of({ tools: objectsOf(tools).map(legacyTool) }) : result.without(MODERN_FIELDS);
+  });
+}
+
+function legacyToolResult(result: Result, outputSchema: unknown): Result {
+  const { structuredContent, content } = result.view;
+  if (structuredContent === undefined || (isObject(structuredContent) && !needsWrapping(outputSchema))) return result;
+  // Some servers write null for a field that they do not use.
+  if (structuredContent === null && outputSchema === undefined) return result.without(["structuredContent"]);
+  return result.edit((value) => {
+    if (!isObject(structuredContent) && !objectsOf(content).some(({ type }) => type === "text")) {
+      value.content = [...objectsOf(value.content), { type: "text", text: JSON.stringify(value.structuredContent) }];
+    }
+    value.structuredContent = { result: value.structuredContent };
+  });
+}
+
+export function legacyReply(method: string, { result, error, untranslated, outputSchema }: Reply): Reply {
+  if (untranslated) return { error: untranslated };
+  if (error) {
+    const isNotFound =
+      method.startsWith("resources/") && error.code === Code.invalidParams && "uri" in objectOf(error.data);
+    return { error: isNotFound ? { ...error, code: Code.legacyResourceNotFound } : error };
+  }
+  if (method.endsWith("/list")) return { result: legacyList(result) };
+  const plain = result.without(MODERN_FIELDS);
+  return { result: method === "tools/call" ? legacyToolResult(plain, outputSchema) : plain };
+}
+
+/** 2025-11-25 wants an id on a URL elicitation, which 2026-07-28 has dropped. */
+export function legacyQuestion(params: unknown): JsonObject | undefined {
+  if (!isObject(params)) return undefined;
+  return params.mode === "url" ? { elicitationId: randomId(), ...params } : params;
+}

@@ -1,0 +1,101 @@
+import { Denial } from "../access/authenticator.ts";
+import type { Gateway } from "../gateway/gateway.ts";
+import { EventStream } from "./event-stream.ts";
+import { Rejection } from "./rejection.ts";
+import { KEEP_ALIVE_MS, READ_GRACE_S } from "./responder.ts";
+import type { Visit } from "./visit.ts";
+
+export interface StreamOwner {
+  /** The stream is over, for whatever reason. */
+  closed(): void;
+  /** The last message, when it is we who end the stream. */
+  farewell?: string;
+  /** Whether replies are still due on it. */
+  busy?(): boolean;
+}
+
+/** A stream that stays open: `subscriptions/listen`, a session's GET stream, or HTTP+SSE. */
+export interface LongStream {
+  readonly events: EventStream;
+  /** For what the client must not miss. If it has stopped reading, the stream is closed, so that it knows. */
+  send(text: string): void;
+  end(): void;
+}
+
+/** The open streams of this replica: counted, kept alive, and ended when their credential stops being valid. */
+export class Streams {
+  readonly #open = new Map<LongStream, { visit: Visit; owner: StreamOwner }>();
+  readonly #ticker = setInterval(() => this.#tick(), KEEP_ALIVE_MS).unref();
+
+  constructor(private readonly gateway: Gateway) {}
+
+  get size(): number {
+    return this.#open.size;
+  }
+
+  open(visit: Visit, owner: StreamOwner): LongStream {
+    const limit = this.gateway.context.config.limits.streams;
+    if (this.#open.size >= limit) {
+      throw new Rejection(503, "overloaded", `This replica already has ${limit} open streams (limits.streams).`, {
+        headers: { "retry-after": "5" },
+      });
+    }
+    const { request, server } = visit;
+    const events = new EventStream(() => {
+      this.#open.delete(stream);
+      owner.closed();
+    });
+    const stream: LongStream = {
+      events,
+      send: (text) => {
+        const { streamBuffer, resultSize } = this.gateway.context.config.limits;
+        // Replies come whole, so a stream that carries them may be a large one behind.
+        if (events.backlog <= streamBuffer + (owner.busy ? resultSize : 0)) events.send(text);
+        else {
+          events.drop();
+          server.timeout(request, 1);
+        }
+      },
+      end: () => {
+        if (owner.farewell) events.send(owner.farewell);
+        events.end();
+        server.timeout(request, READ_GRACE_S);
+      },
+    };
+    this.#open.set(stream, { visit, owner });
+    server.timeout(request, 0);
+    if (request.signal.aborted) queueMicrotask(() => events.drop());
+    else request.signal.addEventListener("abort", () => events.drop());
+    return stream;
+  }
+
+  #tick(): void {
+    for (const { events } of this.#open.keys()) events.keepAlive();
+    void this.revalidate();
+  }
+
+  /** Ends the streams whose key was removed, whose token expired, or whose caller has other groups now. */
+  async revalidate(): Promise<void> {
+    for (const [stream, { visit, owner }] of this.#open) {
+      const { authenticator, catalog } = this.gateway.context;
+      const now = await authenticator.identify(visit.headers, visit.path);
+      const { id, groups, claims } = visit.caller;
+      const isSame =
+        now instanceof Denial
+          ? now.status === 503
+          : Bun.deepEquals([now.id, now.groups, now.claims], [id, groups, claims]);
+      const stands = isSame && (visit.route === undefined || catalog.has(visit.route));
+      if (!stands && !owner.busy?.()) stream.end();
+    }
+  }
+
+  /** Ends those on which no reply is due, so that their clients connect to another replica. */
+  endIdle(): void {
+    for (const [stream, { owner }] of this.#open) if (!owner.busy?.()) stream.end();
+  }
+
+  close(): void {
+    clearInterval(this.#ticker);
+    for (const stream of this.#open.keys()) stream.end();
+  }
+}
