@@ -1,0 +1,37 @@
+import { Hono } from "hono";
+import { hostnameOf, isLoopback } from "../downstream/gate.ts";
+import { digest } from "../protocol/json.ts";
+import { type Observed, unreadiness } from "./observed.ts";
+
+/** The token as a bearer token or, for a browser, as the password of Basic authentication. */
+function presentedToken(authorization = ""): string | undefined {
+  const [, scheme = "", value = ""] = /^(\w+) +(.+)$/.exec(authorization) ?? [];
+  if (scheme.toLowerCase() === "bearer") return value;
+  return scheme.toLowerCase() === "basic" ? /:(.*)/s.exec(Buffer.from(value, "base64").toString())?.[1] : undefined;
+}
+
+/** The admin port. Probes and scrapes come with the pod's address as `Host`, so only the rest is guarded. */
+export function adminApp(observed: Observed): Hono {
+  const app = new Hono();
+  const { registry } = observed.gateway.context.metrics;
+  app.get("/healthz", (c) => c.text("ok\n"));
+  app.get("/readyz", (c) => {
+    const reason = unreadiness(observed);
+    return reason ? c.text(`not ready: ${reason}\n`, 503) : c.text("ready\n");
+  });
+  app.get("/metrics", async (c) => c.body(await registry.metrics(), 200, { "content-type": registry.contentType }));
+
+  app.use(async (c, next) => {
+    const { token, listen } = observed.gateway.context.config.admin;
+    if (token === undefined) {
+      const isLocal = isLoopback(listen.host) && isLoopback(hostnameOf(c.req.header("host") ?? ""));
+      return isLocal ? next() : c.text("Off loopback, the status page needs admin.token in the config.\n", 403);
+    }
+    // Comparing digests tells nothing of the token by its timing.
+    if (digest(presentedToken(c.req.header("authorization")) ?? "") === digest(token)) return next();
+    return c.text("Send admin.token as a bearer token, or as the password.\n", 401, {
+      "www-authenticate": 'Basic realm="switchyard"',
+    });
+  });
+  return app;
+}

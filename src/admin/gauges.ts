@@ -1,0 +1,72 @@
+import type { Shelf } from "../catalog/shelf.ts";
+import { droppedLogLines } from "../telemetry/log.ts";
+import type { Observed } from "./observed.ts";
+
+const CHANGES = ["new", "changed", "removed"];
+
+/** Registers the metrics that describe a state, and so are read at each scrape. */
+export function exportState(observed: Observed): void {
+  const { gateway, shelves, store, edge } = observed;
+  const { metrics } = gateway.context;
+  const perUpstream = (name: string, help: string, read: (shelf: Shelf) => number | boolean): void =>
+    metrics.gauge(name, help, ["upstream"], () =>
+      shelves.all.map((shelf) => [{ upstream: shelf.name }, Number(read(shelf))]),
+    );
+
+  perUpstream("upstream_up", "1 while the upstream answers.", ({ upstream }) => upstream.status.up);
+  perUpstream(
+    "upstream_breaker_open",
+    "1 while calls to the upstream fail fast.",
+    ({ upstream }) => upstream.breakerOpen,
+  );
+  perUpstream("upstream_sessions", "Legacy sessions held for callers.", ({ upstream }) => upstream.sessions);
+  perUpstream("upstream_tools", "Tools in the upstream's shared list.", ({ shared }) => shared?.tools.length ?? 0);
+  perUpstream("parked_calls", "Calls to a legacy upstream that have asked a question.", ({ name }) =>
+    shelves.parking.count(name),
+  );
+  metrics.gauge(
+    "upstream_info",
+    "Always 1: what each upstream was found to speak.",
+    ["upstream", "transport", "era", "version"],
+    function* () {
+      for (const { name, upstream } of shelves.all) {
+        const { transport, era, version } = upstream.status;
+        if (transport && era && version) yield [{ upstream: name, transport, era, version }, 1];
+      }
+    },
+  );
+  metrics.gauge(
+    "lock_drift",
+    "Tools and instructions that differ from the lock.",
+    ["upstream", "change"],
+    function* () {
+      const { config, catalog } = gateway.context;
+      for (const { shelf, listing } of config.lock ? catalog.shared() : []) {
+        for (const change of CHANGES) {
+          yield [
+            { upstream: shelf.name, change },
+            listing?.drift.filter((drift) => drift.change === change).length ?? 0,
+          ];
+        }
+      }
+    },
+  );
+
+  metrics.value("calls_in_flight", "Calls that wait for an upstream.", () => gateway.inFlight);
+  metrics.value("open_streams", "Long-lived streams to clients.", () => edge.streams.size);
+  metrics.value(
+    "client_sessions",
+    "Sessions of 2025 clients that this replica has cached.",
+    () => edge.streamable.sessions.size,
+  );
+  metrics.value("store_up", "1 while Redis answers, or when there is none.", () => store.up);
+  metrics.value(
+    "config_last_reload_successful",
+    "0 while the files on disk are not the config in force.",
+    () => observed.reloadProblem() === undefined,
+  );
+  metrics.counter("dropped_lines_total", "Lines lost because their reader did not keep up.", ["output"], () => [
+    [{ output: "audit" }, observed.droppedAuditLines()],
+    [{ output: "log" }, droppedLogLines()],
+  ]);
+}

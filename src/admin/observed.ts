@@ -1,0 +1,28 @@
+import type { Shelves } from "../catalog/shelves.ts";
+import type { Edge } from "../downstream/edge.ts";
+import type { Gateway } from "../gateway/gateway.ts";
+import type { Store } from "../store/store.ts";
+
+/** What the admin port may look at. It changes none of it. */
+export interface Observed {
+  phase: "starting" | "serving" | "stopping";
+  readonly gateway: Gateway;
+  readonly shelves: Shelves;
+  readonly store: Store;
+  readonly edge: Edge;
+  /** Why the files on disk are not the config in force. */
+  reloadProblem(): string | undefined;
+  droppedAuditLines(): number;
+}
+
+/** Why this replica should get no traffic, if it should not. Redis never counts: calls go on without it. */
+export function unreadiness({ phase, gateway }: Observed): string | undefined {
+  if (phase !== "serving") return phase;
+  const missing = gateway.context.catalog
+    .shared()
+    .filter(
+      ({ config, shelf: { upstream, shared } }) =>
+        config.required && !(upstream.status.up && (shared || upstream.credentials.canBePersonal)),
+    );
+  return missing.length > 0 ? `waiting for ${missing.map(({ shelf }) => shelf.name).join(", ")}` : undefined;
+}

@@ -1,0 +1,99 @@
+import { stat } from "node:fs/promises";
+import { type Loaded, loadConfig } from "../config/load.ts";
+import { ConfigError, formatProblem } from "../config/problem.ts";
+import type { Config } from "../config/schema.ts";
+import { log } from "../telemetry/log.ts";
+import type { Metrics } from "../telemetry/metrics.ts";
+import { setSecrets } from "../telemetry/redact.ts";
+
+/** Polling follows symbolic links, so it sees Kubernetes swap a volume's files, which a file watcher misses. */
+const POLL_MS = 500;
+
+async function stampOf(file: string): Promise<string> {
+  const found = await stat(file).catch(() => undefined);
+  return found ? `${found.ino} ${found.size} ${found.mtimeMs} ${found.ctimeMs}` : "absent";
+}
+
+async function stampsOf(files: Iterable<string>): Promise<Map<string, string>> {
+  return new Map(await Promise.all([...files].map(async (file) => [file, await stampOf(file)] as const)));
+}
+
+function refuseRestartOnly(before: Config, after: Config): void {
+  const fixed = ({ listen, admin, redis }: Config): Record<string, unknown> => ({
+    listen,
+    "admin.listen": admin.listen,
+    redis,
+  });
+  const changed = Object.entries(fixed(before)).filter(([key, value]) => !Bun.deepEquals(value, fixed(after)[key]));
+  if (changed.length > 0) throw new Error(`A change to ${changed.map(([key]) => key).join(" and ")} needs a restart.`);
+}
+
+/** Loads the config again when one of its files has changed, or when asked. A bad one leaves the old in force. */
+export class Reloader {
+  /** Why the files on disk are not the config in force. */
+  problem: string | undefined;
+  #stamps = new Map<string, string>();
+  #seen = new Map<string, string>();
+  #work: Promise<void>;
+  #waiting = false;
+  readonly #timer = setInterval(() => this.#poll(), POLL_MS).unref();
+
+  constructor(
+    private readonly path: string,
+    private loaded: Loaded,
+    private readonly metrics: Metrics,
+    private readonly apply: (config: Config) => Promise<void>,
+  ) {
+    this.#work = stampsOf(loaded.files).then((stamps) => {
+      this.#stamps = stamps;
+    });
+  }
+
+  async #poll(): Promise<void> {
+    await this.#work;
+    const now = await stampsOf(this.#stamps.keys());
+    // A file that is still being written gets until the next look.
+    const hasSettled = Bun.deepEquals(now, this.#seen);
+    this.#seen = now;
+    if (hasSettled && !Bun.deepEquals(now, this.#stamps)) this.reload();
+  }
+
+  reload(): void {
+    if (this.#waiting) return;
+    this.#waiting = true;
+    this.#work = this.#work.then(() => {
+      this.#waiting = false;
+      return this.#load();
+    });
+  }
+
+  async #load(): Promise<void> {
+    const before = await stampsOf(this.#stamps.keys());
+    let files = this.loaded.files;
+    try {
+      const next = await loadConfig(this.path);
+      files = [...files, ...next.files];
+      // Calls in flight may still meet the old secrets.
+      setSecrets([...next.secrets, ...this.loaded.secrets]);
+      refuseRestartOnly(this.loaded.config, next.config);
+      await this.apply(next.config);
+      this.loaded = next;
+      files = next.files;
+      this.problem = undefined;
+      for (const warning of next.warnings) log.warn(formatProblem(warning));
+      log.info("config reloaded");
+    } catch (error) {
+      if (error instanceof ConfigError) files = [...files, ...error.files];
+      this.problem = (error as Error).message;
+      log.error({ problems: this.problem.split("\n") }, "config not reloaded; the old one stays in force");
+    }
+    this.metrics.reloads.inc({ result: this.problem === undefined ? "success" : "failure" });
+    this.#stamps = new Map((await stampsOf(files)).entries().map(([file, stamp]) => [file, before.get(file) ?? stamp]));
+  }
+
+  async stop(): Promise<void> {
+    clearInterval(this.#timer);
+    await this.#work;
+    this.#waiting = true;
+  }
+}

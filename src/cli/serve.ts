@@ -1,0 +1,101 @@
+import type { Server } from "bun";
+import type { Command } from "commander";
+import { adminApp } from "../admin/app.ts";
+import { exportState } from "../admin/gauges.ts";
+import type { Observed } from "../admin/observed.ts";
+import { loadConfig } from "../config/load.ts";
+import { formatProblem } from "../config/problem.ts";
+import type { Config } from "../config/schema.ts";
+import { Edge } from "../downstream/edge.ts";
+import { log } from "../telemetry/log.ts";
+import { setSecrets } from "../telemetry/redact.ts";
+import { openTracing } from "../telemetry/tracing.ts";
+import { Assembly } from "./assembly.ts";
+import { type CommonOptions, command, configPath, UsageError } from "./command.ts";
+import { drain } from "./drain.ts";
+import { Reloader } from "./reloader.ts";
+
+/** Longer than the 60 s for which ingresses keep an idle connection, so that it is never we who close it under them. */
+const IDLE_CONNECTION_S = 120;
+
+type Fetch = (request: Request, server: Server<undefined>) => Response | Promise<Response>;
+
+function listen(setting: string, { host: hostname, port }: Config["listen"], fetch: Fetch): Server<undefined> {
+  try {
+    // The size of a request is checked by the endpoint, which can name the setting in its refusal.
+    return Bun.serve({
+      hostname,
+      port,
+      fetch,
+      idleTimeout: IDLE_CONNECTION_S,
+      maxRequestBodySize: Number.MAX_SAFE_INTEGER,
+      development: false,
+    });
+  } catch (error) {
+    throw new Error(`Cannot listen on ${hostname}:${port} (${setting}): ${(error as Error).message}`);
+  }
+}
+
+function signalled(): Promise<string> {
+  return new Promise((resolve) => {
+    for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => resolve(signal));
+  });
+}
+
+async function serve(options: CommonOptions): Promise<void> {
+  const stopping = signalled();
+  let reloader: Reloader | undefined;
+  process.on("SIGHUP", () => reloader?.reload());
+  // One call's bug must not end all the others.
+  process.on("unhandledRejection", (error) => log.error({ err: error }, "unhandled rejection"));
+  process.on("uncaughtException", (error) => log.error({ err: error }, "uncaught exception"));
+
+  const path = configPath(options);
+  const loaded = await loadConfig(path);
+  const { config } = loaded;
+  setSecrets(loaded.secrets);
+  log.level = config.log.level;
+  for (const warning of loaded.warnings) log.warn(formatProblem(warning));
+  const tracer = await openTracing(process.env).catch((error: Error) => Promise.reject(new UsageError(error.message)));
+
+  const assembly = await Assembly.open(config, tracer);
+  try {
+    const { gateway, shelves, store } = assembly;
+    const edge = new Edge(gateway, store);
+    reloader = new Reloader(path, loaded, gateway.context.metrics, async (next) => {
+      await assembly.reload(next);
+      log.level = next.log.level;
+      void edge.streams.revalidate();
+    });
+    const observed: Observed = {
+      phase: "starting",
+      gateway,
+      shelves,
+      store,
+      edge,
+      reloadProblem: () => reloader?.problem,
+      droppedAuditLines: () => assembly.droppedAuditLines,
+    };
+    exportState(observed);
+    const server = listen("listen", config.listen, edge.fetch);
+    const admin = listen("admin.listen", config.admin.listen, adminApp(observed).fetch);
+    log.info({ url: `${server.url}mcp`, admin: admin.url.href, replica: store.bus.replica }, "listening");
+    void assembly.firstCatalogs(config.startupTimeout).then(() => {
+      if (observed.phase === "starting") observed.phase = "serving";
+    });
+
+    const signal = await stopping;
+    observed.phase = "stopping";
+    log.info({ signal }, "stopping");
+    await reloader.stop();
+    // Ctrl-C comes from a person at a terminal, whom no load balancer follows; a second signal ends the waiting.
+    await Promise.race([drain(server, edge, assembly, signal === "SIGTERM"), signalled()]);
+  } finally {
+    await assembly.close();
+  }
+  log.info("stopped");
+}
+
+export function serveCommand(): Command {
+  return command("serve", "Run the proxy").action(serve);
+}
