@@ -1,0 +1,43 @@
+import { Client as ModernClient, StreamableHTTPClientTransport as ModernTransport } from "@modelcontextprotocol/client";
+import { Client as LegacyClient } from "@modelcontextprotocol/sdk/client/index.js";
+import { SSEClientTransport } from "@modelcontextprotocol/sdk/client/sse.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { CreateMessageRequestSchema, ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
+import { defer } from "./scratch.ts";
+
+/** SDK 2.x pinned to 2026-07-28, SDK 1.x over Streamable HTTP, and SDK 1.x over HTTP+SSE. */
+export const CLIENT_KINDS = ["modern", "legacy", "sse"];
+
+/**
+ * Connects an official client to a `/mcp` URL (the SSE one goes to the matching `/sse`). `elicit` and `sample` answer
+ * questions, and declare the capability. Notifications that nothing else handles gather in `client.notices`.
+ */
+export async function connect(kind, url, { key, headers = {}, elicit, sample } = {}) {
+  const capabilities = { ...(elicit && { elicitation: { form: {}, url: {} } }), ...(sample && { sampling: {} }) };
+  const requestInit = { headers: { ...(key && { authorization: `Bearer ${key}` }), ...headers } };
+  const info = { name: `test-${kind}`, version: "1.0.0" };
+  const isModern = kind === "modern";
+  const client = isModern
+    ? new ModernClient(info, { capabilities, versionNegotiation: { mode: { pin: "2026-07-28" } } })
+    : new LegacyClient(info, { capabilities });
+  if (elicit)
+    client.setRequestHandler(isModern ? "elicitation/create" : ElicitRequestSchema, ({ params }) => elicit(params));
+  if (sample)
+    client.setRequestHandler(isModern ? "sampling/createMessage" : CreateMessageRequestSchema, ({ params }) =>
+      sample(params),
+    );
+  const notices = [];
+  client.fallbackNotificationHandler = async (notice) => void notices.push(notice);
+
+  const Transport = { modern: ModernTransport, legacy: StreamableHTTPClientTransport, sse: SSEClientTransport }[kind];
+  const target = new URL(url);
+  if (kind === "sse") target.pathname = target.pathname.replace("/mcp", "/sse");
+  await client.connect(new Transport(target, { requestInit }));
+  defer(() => client.close());
+  return Object.assign(client, { notices });
+}
+
+/** The text blocks of a tool's result. */
+export const textOf = (result) => result.content.flatMap((block) => block.text ?? []).join("\n");
+
+export const refusalOf = (result) => result._meta?.["switchyard/refusal"];

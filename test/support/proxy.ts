@@ -1,0 +1,69 @@
+import { renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { startChild } from "./child.ts";
+import { scratchDir } from "./scratch.ts";
+import { until } from "./wait.ts";
+
+export const MAIN = join(import.meta.dir, "../../src/main.ts");
+
+const jsonLines = (text) =>
+  text
+    .split("\n")
+    .slice(0, -1)
+    .filter((line) => line.startsWith("{"))
+    .map((line) => JSON.parse(line));
+
+/** Writes a config with free ports and a quick shutdown, unless it says otherwise. */
+export function writeConfig(config, file = join(scratchDir(), "switchyard.json")) {
+  const defaults = { listen: "127.0.0.1:0", shutdownDelay: "0s", shutdownGrace: "1s" };
+  const whole = { ...defaults, ...config, admin: { listen: "127.0.0.1:0", ...config.admin } };
+  writeFileSync(`${file}.new`, JSON.stringify(whole, null, 2));
+  renameSync(`${file}.new`, file);
+  return file;
+}
+
+/** Runs one command to its end. */
+export async function runCli(args, options = {}) {
+  const child = startChild([process.execPath, MAIN, ...args], options);
+  return { code: await child.exited, ...child.output };
+}
+
+/** The sum of a metric's series that have these labels. */
+export function sumOf(text, name, labels = {}) {
+  const wanted = Object.entries(labels).map(([key, value]) => `${key}=${JSON.stringify(value)}`);
+  return text
+    .split("\n")
+    .filter((line) => line.startsWith(`${name}{`) || line.startsWith(`${name} `))
+    .filter((line) => wanted.every((label) => line.includes(`{${label}`) || line.includes(`,${label}`)))
+    .reduce((sum, line) => sum + Number(line.slice(line.lastIndexOf(" "))), 0);
+}
+
+/** Starts `switchyard serve` as a child, on a config object or file, and waits until it is ready. */
+export async function startProxy(config, { env = {}, ready = true } = {}) {
+  const file = typeof config === "string" ? config : writeConfig(config);
+  const child = startChild([process.execPath, MAIN, "serve", "--config", file], { env });
+  const logs = () => jsonLines(child.output.stderr);
+  const { url, admin } = await child.waitFor(() => logs().find(({ msg }) => msg === "listening"), "it listened");
+  const metrics = async () => (await fetch(`${admin}metrics`)).text();
+  const metric = async (name, labels = {}) => sumOf(await metrics(), name, labels);
+  if (ready) await until(async () => (await fetch(`${admin}readyz`)).ok, "the proxy to be ready");
+  return {
+    ...child,
+    file,
+    /** The URL of /mcp. */
+    url,
+    origin: new URL(url).origin,
+    /** The admin port's URL, with its trailing slash. */
+    admin,
+    logs,
+    audit: () => jsonLines(child.output.stdout),
+    metrics,
+    metric,
+    /** Rewrites the config, and waits until the proxy has tried it. */
+    async reconfigure(next) {
+      const before = await metric("switchyard_config_reloads_total");
+      writeConfig(next, file);
+      await until(async () => (await metric("switchyard_config_reloads_total")) > before, "a reload");
+    },
+  };
+}
