@@ -1,0 +1,8 @@
+#!/bin/sh
+# Runs the tests, after getting the real programs that they use. Arguments go to `bun test`.
+set -eu
+sh scripts/need.sh redis-server redis-server valkey-server
+sh scripts/need.sh openssl openssl
+sh scripts/need.sh curl curl
+[ -n "${CHROMIUM:-}" ] || sh scripts/need.sh chromium chromium chromium-browser google-chrome
+exec bun test --timeout 120000 "$@"
