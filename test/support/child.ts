@@ -2,8 +2,8 @@ import { defer } from "./scratch.ts";
 import { until } from "./wait.ts";
 
 /** Starts a program, keeps what it prints, and ends it at clean-up. */
-export function startChild(command, { env = {}, cwd = undefined } = {}) {
-  const process_ = Bun.spawn(command, { env: { ...process.env, ...env }, cwd, stdout: "pipe", stderr: "pipe" });
+export function startChild(command, { env = {}, cwd = undefined, stdin = "ignore" } = {}) {
+  const process_ = Bun.spawn(command, { env: { ...process.env, ...env }, cwd, stdin, stdout: "pipe", stderr: "pipe" });
   const output = { stdout: "", stderr: "" };
   const reading = ["stdout", "stderr"].map(async (name) => {
     for await (const text of process_[name].pipeThrough(new TextDecoderStream())) output[name] += text;

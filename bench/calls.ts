@@ -1,0 +1,123 @@
+import { startIssuer } from "../test/support/issuer.ts";
+import { legacyCaller, modernCaller, modernHeaders, modernMessage, poster, sseCaller } from "./callers.ts";
+import { type Contender, compare, type Figures, printFigures, printTable, rssMb } from "./measure.ts";
+import { startPeers } from "./peers.ts";
+import { keyOf, STDIO, startNginx, startRelay, startSwitchyard, startUpstream } from "./stage.ts";
+
+const MIB = 2 ** 20;
+const key = () => keyOf(0);
+const plain = (name: string, { url, pid }: { url: string; pid?: number }, args = {}): Contender => ({
+  name,
+  pid,
+  call: modernCaller({ url, tool: () => "echo", args }),
+});
+
+export async function small(): Promise<Figures[]> {
+  const [upstream, issuer] = [await startUpstream(), await startIssuer()];
+  const audience = "https://mcp.example.com/mcp";
+  const token = await issuer.sign({ sub: "bot", aud: audience, groups: ["bots"], tenant: "acme" });
+  const [relay, nginx] = [await startRelay(upstream.url), await startNginx(upstream.url)];
+  const { url, pid } = await startSwitchyard(
+    { modern: { url: `${upstream.url}/mcp` }, sse: { url: `${upstream.url}/sse` } },
+    { jwt: [{ issuer: issuer.url, audience }] },
+  );
+  const idle = rssMb(pid);
+  if (!nginx) console.error("nginx is not installed, and is left out.");
+  const to = (name: string) => ({ url, key, tool: () => `${name}__echo` });
+  const figures = await compare([
+    plain("Bare Bun relay", relay),
+    plain("Direct", { url: `${upstream.url}/mcp` }),
+    ...(nginx ? [plain("nginx", nginx)] : []),
+    { name: "Switchyard, 2026 client to 2026 server", pid, call: modernCaller(to("modern")) },
+    { name: "Switchyard, the same with a JWT", pid, call: modernCaller({ ...to("modern"), key: () => token }) },
+    { name: "Switchyard, 2025 client to 2026 server", pid, call: await legacyCaller(to("modern")) },
+    { name: "Switchyard, 2026 client to SSE server", pid, call: modernCaller(to("sse")) },
+    { name: "Switchyard, 2025 client to SSE server", pid, call: await legacyCaller(to("sse")) },
+  ]);
+  printFigures("A small call", figures, "Times the relay", () => figures[0]);
+  console.log(`\nSwitchyard's memory when idle: ${idle.toFixed(0)} MB.`);
+  return figures;
+}
+
+export async function peers(): Promise<Figures[]> {
+  const { url, origin, pid } = await startSwitchyard({ up: STDIO });
+  const tool = () => "up__echo";
+  const figures = await compare([
+    { name: "Switchyard", pid, call: await legacyCaller({ url, key, tool }) },
+    { name: "Switchyard, SSE client", pid, call: await sseCaller({ url: `${origin}/sse`, key, tool }) },
+    ...(await startPeers()),
+  ]);
+  const sameClient = (index: number) => figures[Number(figures[index].name.includes("SSE client"))];
+  printFigures("A small call to a stdio server", figures, "Times Switchyard", sameClient);
+  return figures;
+}
+
+export async function large(): Promise<void> {
+  const upstream = await startUpstream();
+  const relay = await startRelay(upstream.url);
+  const { url, pid } = await startSwitchyard({
+    modern: { url: `${upstream.url}/mcp` },
+    sse: { url: `${upstream.url}/sse` },
+  });
+  const through = (name: string, server: string, args) => ({
+    name,
+    pid,
+    call: modernCaller({ url, key, tool: () => `${server}__echo`, args }),
+  });
+  const groups = [
+    ["1 MiB of text", { shape: "text", bytes: MIB }],
+    ["10 MiB of text", { shape: "text", bytes: 10 * MIB }],
+    ["1 MiB of small objects", { shape: "rows", bytes: MIB }],
+  ].map(([name, args]: [string, object]) => [
+    plain(`${name}: relay`, relay, args),
+    through(`${name}: from JSON`, "modern", args),
+    through(`${name}: from an SSE server`, "sse", args),
+  ]);
+  const figures = await compare(groups.flat(), { connections: 4, warmUpMs: 1000 });
+  printFigures("A large result", figures, "Times the relay", (index) => figures[index - (index % 3)]);
+}
+
+export async function scale(): Promise<void> {
+  const [callers, toolCounts] = [10_000, [1, 500, 5000]];
+  const proxies = [];
+  for (const tools of toolCounts) {
+    const upstream = await startUpstream(tools);
+    const more = { toolSearch: { above: 1e6 } };
+    proxies.push(
+      await startSwitchyard({ up: { url: `${upstream.url}/mcp` } }, { callers: tools === 5000 ? callers : 1, more }),
+    );
+  }
+  const [one, , many] = proxies;
+  const everyone = { url: many.url, key: (n: number) => keyOf(n % callers) };
+  const figures = await compare(
+    [
+      { name: "1 tool, 1 caller", pid: one.pid, call: modernCaller({ url: one.url, key, tool: () => "up__echo" }) },
+      {
+        name: "5,000 tools, 10,000 callers, one tool in use",
+        pid: many.pid,
+        call: modernCaller({ ...everyone, tool: () => "up__echo" }),
+      },
+      {
+        name: "The same, all tools in turn",
+        pid: many.pid,
+        call: modernCaller({ ...everyone, tool: (n) => `up__echo_${1 + (n % 4999)}` }),
+      },
+    ],
+    { warmUpMs: 6000 },
+  );
+  printFigures("Many tools and callers", figures, "Times the small case", () => figures[0]);
+
+  const sizes: number[] = [];
+  const lister = ({ url, pid }, index: number): Contender => {
+    const { post } = poster({ url, key, tool: String });
+    const call = async (n: number) => {
+      const { start, size } = await post(n, modernMessage("tools/list"), modernHeaders("tools/list"));
+      if (!start.includes('"up__echo"')) throw new Error(`A wrong list: ${start}`);
+      sizes[index] = size;
+    };
+    return { name: String(toolCounts[index]), pid, call };
+  };
+  const lists = await compare(proxies.map(lister), { connections: 4, warmUpMs: 1000 });
+  const rows = lists.map(({ name, cpuUs }, index) => [name, (sizes[index] / 1000).toFixed(0), cpuUs.toFixed(0)]);
+  printTable("tools/list", ["Tools", "Size (kB)", "CPU (µs)"], rows);
+}

@@ -1,0 +1,34 @@
+// Usage: npm run bench -- [PART]... [--quick] [--chart FILE]
+// It prints Markdown tables. CPU and memory are read from /proc, so it needs Linux, and redis-server on PATH.
+import { cpus } from "node:os";
+import { parseArgs } from "node:util";
+import { cleanUp } from "../test/support/scratch.ts";
+import { large, peers, scale, small } from "./calls.ts";
+import { chart } from "./chart.ts";
+import { crowd, soak } from "./endurance.ts";
+
+const PARTS = { small, peers, large, scale, crowd, soak };
+const { values, positionals } = parseArgs({
+  options: { quick: { type: "boolean" }, chart: { type: "string" } },
+  allowPositionals: true,
+});
+const chosen = positionals.length > 0 ? positionals : ["small", "peers", "large", "scale", "crowd"];
+if (
+  !chosen.every((part) => part in PARTS) ||
+  (values.chart && !(chosen.includes("small") && chosen.includes("peers")))
+) {
+  console.error(`The parts are ${Object.keys(PARTS).join(", ")}. A chart needs small and peers.`);
+  process.exit(2);
+}
+
+process.on("SIGINT", () => cleanUp().then(() => process.exit(130)));
+console.log(`Bun ${Bun.version} on ${cpus().length} cores of ${cpus()[0].model}.`);
+const results = {};
+for (const part of chosen) results[part] = await PARTS[part]().finally(cleanUp);
+if (values.chart) {
+  const groups: Parameters<typeof chart>[0] = [
+    ["CPU for one small call to an HTTP server", results.small],
+    ["CPU for one small call to a stdio server", results.peers],
+  ];
+  await Bun.write(values.chart, chart(groups));
+}

@@ -1,0 +1,106 @@
+import { readFileSync } from "node:fs";
+import type { Caller } from "./callers.ts";
+
+export interface Contender {
+  name: string;
+  call: Caller;
+  /** The process whose CPU and memory count. Absent for direct calls. */
+  pid?: number;
+}
+
+export interface Figures {
+  name: string;
+  cpuUs?: number;
+  perSecond: number;
+  p50Ms: number;
+  p99Ms: number;
+  rssMb?: number;
+}
+
+const US_PER_TICK = 10_000;
+const QUICK = process.argv.includes("--quick");
+
+/** User and system time of all of a process's threads. */
+export function cpuUs(pid: number): number {
+  const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ");
+  return (Number(fields[11]) + Number(fields[12])) * US_PER_TICK;
+}
+
+export function rssMb(pid: number): number {
+  return (Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]) * 1024) / 1e6;
+}
+
+const quantile = (values: number[], share: number): number =>
+  values.toSorted((a, b) => a - b)[Math.floor((values.length - 1) * share)];
+
+let lastCall = 0;
+
+export async function round({ name, call, pid }: Contender, ms: number, connections: number): Promise<Figures> {
+  const latencies: number[] = [];
+  const [began, cpuBefore] = [performance.now(), pid && cpuUs(pid)];
+  const worker = async () => {
+    for (let at = performance.now(); at < began + ms; at = performance.now()) {
+      await call(++lastCall);
+      latencies.push(performance.now() - at);
+    }
+  };
+  await Promise.all(Array.from({ length: connections }, worker));
+  return {
+    name,
+    perSecond: (latencies.length * 1000) / (performance.now() - began),
+    cpuUs: pid && (cpuUs(pid) - cpuBefore) / latencies.length,
+    p50Ms: quantile(latencies, 0.5),
+    p99Ms: quantile(latencies, 0.99),
+    rssMb: pid && rssMb(pid),
+  };
+}
+
+/** Warms all up, then runs them in turn several times, so that a noisy moment hits each alike. Answers the medians. */
+export async function compare(contenders: Contender[], { connections = 32, warmUpMs = 4000 } = {}): Promise<Figures[]> {
+  for (const contender of contenders) await round(contender, QUICK ? warmUpMs / 2 : warmUpMs, connections);
+  const rounds = contenders.map((): Figures[] => []);
+  for (let turn = 0; turn < (QUICK ? 3 : 7); turn++) {
+    for (const [index, contender] of contenders.entries())
+      rounds[index].push(await round(contender, QUICK ? 700 : 1200, connections));
+  }
+  return rounds.map((all) => {
+    const median = (key: string) =>
+      all[0][key] &&
+      quantile(
+        all.map((figures) => figures[key]),
+        0.5,
+      );
+    return {
+      name: all[0].name,
+      ...Object.fromEntries(["cpuUs", "perSecond", "p50Ms", "p99Ms", "rssMb"].map((key) => [key, median(key)])),
+    } as Figures;
+  });
+}
+
+export function printTable(title: string, header: string[], rows: string[][]): void {
+  console.log(`\n## ${title}\n`);
+  for (const row of [header, header.map(() => "---"), ...rows]) console.log(`| ${row.join(" | ")} |`);
+}
+
+/** `yardstick` picks, for each row, the row that its CPU is a multiple of. */
+export function printFigures(
+  title: string,
+  all: Figures[],
+  ratio: string,
+  yardstick: (index: number) => Figures,
+): void {
+  const shown = (value: number | undefined, digits = 0) => (value === undefined ? "" : value.toFixed(digits));
+  printTable(
+    title,
+    ["", "CPU a call (µs)", ratio, "Calls a second", "p50 (ms)", "p99 (ms)", "Memory (MB)"],
+    all.map(({ name, cpuUs, perSecond, p50Ms, p99Ms, rssMb }, index) => [
+      name,
+      shown(cpuUs),
+      shown(cpuUs && cpuUs / yardstick(index).cpuUs, 2),
+      shown(perSecond),
+      shown(p50Ms, 1),
+      shown(p99Ms, 1),
+      shown(rssMb),
+    ]),
+  );
+}

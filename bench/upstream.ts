@@ -1,0 +1,101 @@
+// The server behind every contender. It does as little as it can, so that it leaves the cores to them.
+// Usage: upstream.ts http|stdio [TOOLS]. Over HTTP it speaks 2026-07-28 at /mcp and HTTP+SSE at /sse.
+const [mode, count = "1"] = process.argv.slice(2);
+
+const inputSchema = { type: "object", properties: { text: { type: "string" } } };
+const filler = Array.from({ length: Number(count) - 1 }, (_, index) => `echo_${index + 1}`);
+const tools = JSON.stringify({
+  tools: ["echo", ...filler].map((name) => ({
+    name,
+    description: `Says the text back. This is ${name}.`,
+    inputSchema,
+  })),
+});
+
+const LINE = "The quick brown fox jumps over the lazy dog, and the log goes on for a while longer.\n";
+const blobs = new Map<string, string>();
+
+/** The members of a large result, without its braces: prose, or rows of small objects. */
+function blob(shape: string, bytes: number): string {
+  return blobs.getOrInsertComputed(`${shape} ${bytes}`, () => {
+    if (shape === "text")
+      return `"content":[{"type":"text","text":${JSON.stringify(LINE.repeat(Math.ceil(bytes / LINE.length)))}}]`;
+    const rows = Array.from({ length: Math.ceil(bytes / 56) }, (_, id) => ({
+      id,
+      name: `row ${id}`,
+      price: 12.5,
+      sold: true,
+    }));
+    return `"content":[],"structuredContent":${JSON.stringify({ rows })}`;
+  });
+}
+
+function resultOf({ method, params }, modern: boolean): string {
+  const type = modern ? '"resultType":"complete",' : "";
+  if (method === "tools/call") {
+    const { text, shape, bytes } = params.arguments;
+    const content = bytes
+      ? `"_meta":{"echo":"${text}"},${blob(shape, bytes)}`
+      : `"content":[{"type":"text","text":"${text}"}]`;
+    return `{${type}${content}}`;
+  }
+  if (method === "tools/list") return tools;
+  if (method === "server/discover" && modern)
+    return `{${type}"supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}`;
+  if (method !== "initialize") return '{"resources":[],"resourceTemplates":[],"prompts":[]}';
+  return JSON.stringify({
+    protocolVersion: params.protocolVersion,
+    capabilities: { tools: {} },
+    serverInfo: { name: "bench", version: "1" },
+  });
+}
+
+const replyTo = (message, modern: boolean): string =>
+  `{"jsonrpc":"2.0","id":${JSON.stringify(message.id)},"result":${resultOf(message, modern)}}`;
+
+const streams = new Map<string, ReadableStreamDefaultController>();
+const SSE = { "content-type": "text/event-stream" };
+/** Calls with `hold: n` are answered together, once n of them are here. */
+let held: (() => void)[] = [];
+
+function hold(size: number): Promise<void> {
+  return new Promise((resolve) => {
+    if (held.push(resolve) < size) return;
+    for (const release of held) release();
+    held = [];
+  });
+}
+
+async function serve(request: Request): Promise<Response> {
+  const { pathname, search } = new URL(request.url);
+  if (request.method === "GET" && pathname === "/sse") {
+    const id = `?${crypto.randomUUID()}`;
+    const start = (controller) =>
+      streams.set(id, controller) && controller.enqueue(`event: endpoint\ndata: /messages${id}\n\n`);
+    return new Response(new ReadableStream({ start, cancel: () => void streams.delete(id) }), { headers: SSE });
+  }
+  if (request.method !== "POST" || pathname === "/sse") return new Response(null, { status: 405 });
+  const message = await request.json();
+  const args = message.params?.arguments;
+  if (args?.hold) await hold(args.hold);
+  if (args?.sleep) await Bun.sleep(args.sleep);
+  if (pathname === "/mcp") {
+    const reply = replyTo(message, true);
+    if (args?.stream) return new Response(`data: ${reply}\n\n`, { headers: SSE });
+    return new Response(reply, { headers: { "content-type": "application/json" } });
+  }
+  if (!streams.has(search)) return new Response(null, { status: 404 });
+  if (message.id !== undefined) streams.get(search)?.enqueue(`data: ${replyTo(message, false)}\n\n`);
+  return new Response(null, { status: 202 });
+}
+
+if (mode === "http") {
+  console.log(
+    Bun.serve({ hostname: "127.0.0.1", port: Number(process.env.PORT ?? 0), idleTimeout: 0, fetch: serve }).url.origin,
+  );
+} else {
+  for await (const line of console) {
+    const message = line ? JSON.parse(line) : {};
+    if (message.id !== undefined) process.stdout.write(`${replyTo(message, false)}\n`);
+  }
+}
