@@ -58,15 +58,30 @@ export function entriesOf({ catalog }: Context, { route }: Viewer, sources: Sour
   });
 }
 
-function namedItems(context: Context, viewer: Viewer, sources: Source[], kind: EntryKind): JsonObject[] {
-  const { policy, config } = context;
-  const shown = entriesOf(context, viewer, sources, kind).filter(({ entry }) => policy.shows(viewer.caller, entry.id));
-  if (viewer.route !== undefined) return shown.map(({ entry }) => entry.definition);
-  const merged = ({ entry, listing }: Listed): JsonObject => listing.merged(entry);
-  if (kind === "prompts") return shown.map(merged);
-  const own = config.budgets.length > 0 ? [BUDGET_TOOL] : [];
-  if (shown.length <= (config.toolSearch?.above ?? Number.POSITIVE_INFINITY)) return [...shown.map(merged), ...own];
-  return [...shown.filter(({ entry }) => entry.alwaysList).map(merged), SEARCH_TOOL, CALL_TOOL, ...own];
+function shownEntries(context: Context, viewer: Viewer, sources: Source[], kind: EntryKind): Listed[] {
+  return entriesOf(context, viewer, sources, kind).filter(({ entry }) => context.policy.shows(viewer.caller, entry.id));
+}
+
+function definitionsOf({ route }: Viewer, entries: Listed[]): JsonObject[] {
+  return entries.map(({ entry, listing }) => (route === undefined ? listing.merged(entry) : entry.definition));
+}
+
+/** The tools in a viewer's list and, if that is the short one, those that only a search finds. */
+export function toolsFor(
+  context: Context,
+  viewer: Viewer,
+  sources: Source[],
+): { listed: JsonObject[]; searchable?(): JsonObject[] } {
+  const { budgets, toolSearch } = context.config;
+  const shown = shownEntries(context, viewer, sources, "tools");
+  if (viewer.route !== undefined) return { listed: definitionsOf(viewer, shown) };
+  const own = budgets.length > 0 ? [BUDGET_TOOL] : [];
+  if (!toolSearch || shown.length <= toolSearch.above) return { listed: [...definitionsOf(viewer, shown), ...own] };
+  const { kept = [], behind = [] } = Object.groupBy(shown, ({ entry }) => (entry.alwaysList ? "kept" : "behind"));
+  return {
+    listed: [...definitionsOf(viewer, kept), SEARCH_TOOL, CALL_TOOL, ...own],
+    searchable: () => definitionsOf(viewer, behind),
+  };
 }
 
 function resourceItems(
@@ -87,6 +102,12 @@ function resourceItems(
   });
 }
 
+function itemsOf(context: Context, viewer: Viewer, sources: Source[], name: ListName): JsonObject[] {
+  if (name === "tools") return toolsFor(context, viewer, sources).listed;
+  if (name === "prompts") return definitionsOf(viewer, shownEntries(context, viewer, sources, name));
+  return resourceItems(context, viewer, sources, name);
+}
+
 /** A list, from memory and on one page, since some clients read only the first. */
 export async function list(context: Context, call: Call, name: ListName): Promise<Reply> {
   if (call.params.cursor) throw Stop.invalid("Unknown cursor: every list is one page.");
@@ -103,10 +124,7 @@ export async function list(context: Context, call: Call, name: ListName): Promis
   const key = JSON.stringify([name, call.route, context.policy.viewKey(call.caller), serials]);
   let result = cache.get(key);
   if (!result) {
-    const items =
-      name === "tools" || name === "prompts"
-        ? namedItems(context, call, sources, name)
-        : resourceItems(context, call, sources, name);
+    const items = itemsOf(context, call, sources, name);
     result = Result.of({ resultType: "complete", [name]: items, ...cacheHints(context, sources) });
     cache.set(key, result);
   }

@@ -1,0 +1,82 @@
+import { isatty } from "node:tty";
+import type { Command } from "commander";
+import { afterPrefix } from "../catalog/names.ts";
+import type { Config } from "../config/schema.ts";
+import { PREFIX } from "../gateway/builtin/definitions.ts";
+import type { Call } from "../gateway/call.ts";
+import type { Gateway } from "../gateway/gateway.ts";
+import { isObject, type JsonObject, objectsOf, parseExact } from "../protocol/json.ts";
+import type { Reply } from "../protocol/messages.ts";
+import type { Result } from "../protocol/result.ts";
+import { SWITCHYARD } from "../protocol/versions.ts";
+import { command, print, printable, printJson, readConfig, UsageError } from "./command.ts";
+import { firstList, keeping, narrowedTo, withAssembly } from "./one-shot.ts";
+import { type ViewerOptions, viewerOf, withViewerOptions } from "./viewer.ts";
+
+export function callCommand(): Command {
+  return withViewerOptions(command("call", "Call one tool, through access rules, budgets and the audit log"))
+    .argument("<tool>", "its name, as `switchyard tools` lists it")
+    .argument("[json]", 'its arguments as a JSON object, or "-" to read them from stdin')
+    .option("--args <json>", "the same as [json]")
+    .action(call);
+}
+
+async function argumentsOf(given: string, { limits }: Config): Promise<JsonObject> {
+  let args: unknown;
+  try {
+    args = parseExact(given === "-" ? await Bun.stdin.text() : given, limits.jsonDepth);
+  } catch (error) {
+    throw new UsageError(printable(`The arguments are not JSON: ${(error as Error).message}`));
+  }
+  if (!isObject(args)) throw new UsageError('The arguments must be a JSON object, such as {"path": "/data"}.');
+  return args;
+}
+
+/** Only the upstreams that the name could belong to are started. */
+function configFor(config: Config, tool: string, route: string | undefined): Config {
+  const mayHave = (upstream: string): boolean =>
+    tool.startsWith(PREFIX) ||
+    !config.upstreams[upstream]?.prefix ||
+    afterPrefix(upstream, tool, config.names.maxLength) !== undefined;
+  const audit = config.audit.file === "-" ? { ...config.audit, file: "/dev/stderr" } : config.audit;
+  return { ...(route === undefined ? keeping(config, mayHave) : narrowedTo(config, route)), audit };
+}
+
+/** This client can answer no question, so an `input_required` that reaches it only asks to be called again. */
+async function toTheEnd(gateway: Gateway, request: Call): Promise<Reply> {
+  const reply = await gateway.handle(request);
+  if (reply.result?.view.resultType !== "input_required") return reply;
+  const { requestState } = reply.result.view;
+  return toTheEnd(gateway, { ...request, params: { ...request.params, requestState } });
+}
+
+/** Text blocks as they are, and anything else as a line of JSON. */
+function readable(result: Result): string {
+  const { content, structuredContent } = result.exact();
+  const blocks = objectsOf(content);
+  const lines = blocks.map((block) => (block.type === "text" ? String(block.text) : JSON.stringify(block)));
+  if (structuredContent !== undefined && !blocks.some(({ type }) => type === "text"))
+    lines.push(JSON.stringify(structuredContent));
+  return lines.join("\n");
+}
+
+async function call(name: string, json: string | undefined, options: ViewerOptions & { args?: string }): Promise<void> {
+  if (json !== undefined && options.args !== undefined)
+    throw new UsageError("Give the arguments once: after the tool's name, or with --args.");
+  const loaded = await readConfig(options);
+  const viewer = await viewerOf(loaded, options);
+  const params = { name, arguments: await argumentsOf(json ?? options.args ?? "{}", loaded.config) };
+  const config = configFor(loaded.config, name, options.upstream);
+  const { result, error } = await withAssembly(config, async ({ gateway, shelves }, cancellation) => {
+    await Promise.all(shelves.all.map((shelf) => firstList(shelf, viewer)));
+    const client = { capabilities: {}, info: SWITCHYARD };
+    return toTheEnd(gateway, { ...viewer, method: "tools/call", params, client, notify() {}, cancellation });
+  });
+
+  if (!result || result.view.isError === true) process.exitCode = 1;
+  if (result) {
+    const text = options.json ? result.text : readable(result);
+    print(isatty(1) ? printable(text, true) : text);
+  } else if (options.json) printJson({ error });
+  else console.error(printable(`${error.message} (error ${error.code}, as the caller ${viewer.caller.id})`));
+}

@@ -1,0 +1,61 @@
+import type { Inventory } from "../catalog/inventory.ts";
+import { idOf } from "../catalog/listing.ts";
+import { matcher } from "../config/pattern.ts";
+import type { Config } from "../config/schema.ts";
+import { didYouMean } from "../config/suggest.ts";
+
+interface Unmatched {
+  path: string;
+  pattern: string;
+  message: string;
+}
+
+function unmatched(path: string, patterns: string[] | undefined, texts: string[]): Unmatched[] {
+  return (patterns ?? [])
+    .filter((pattern) => !texts.some(matcher([pattern])))
+    .map((pattern) => ({ path, pattern, message: `matches nothing${didYouMean(pattern, texts)}` }));
+}
+
+function idsOf(upstream: string, { tools, prompts, resources }: Inventory): string[] {
+  return [
+    ...tools.map(({ name }) => idOf(upstream, "tools", String(name))),
+    ...prompts.map(({ name }) => idOf(upstream, "prompts", String(name))),
+    ...resources.map(({ uri }) => `${upstream}/resource:${uri}`),
+  ];
+}
+
+/** The starts of the ids that may exist although no list names them. */
+function unlistedStarts(upstream: string, inventory: Inventory | undefined): string[] {
+  if (!inventory) return [`${upstream}/`];
+  return inventory.resourceTemplates.map(
+    ({ uriTemplate }) => `${upstream}/resource:${String(uriTemplate).split("{")[0]}`,
+  );
+}
+
+/** The patterns that fit nothing. One that could fit a template, or an upstream that gave no list, is let be. */
+export function unmatchedPatterns(config: Config, inventories: Map<string, Inventory>): Unmatched[] {
+  const { upstreams, access = [], budgets, loop } = config;
+  const ids = [...inventories].flatMap(([upstream, inventory]) => idsOf(upstream, inventory));
+  const starts = Object.keys(upstreams).flatMap((upstream) => unlistedStarts(upstream, inventories.get(upstream)));
+  const mayFitUnlisted = ({ pattern }: Unmatched): boolean => {
+    const [head = "", ...rest] = pattern.split("*");
+    const fits = (start: string): boolean => head.startsWith(start) || (rest.length > 0 && start.startsWith(head));
+    // Any pattern with a * could fit some expansion of a template, so it has to speak of resources to count.
+    return starts.some((start) => fits(start) && (!start.includes("/resource:") || pattern.includes("resource")));
+  };
+
+  const ofIds = [
+    ...access.flatMap(({ allow, deny }, at) =>
+      unmatched(`access[${at}].${allow ? "allow" : "deny"}`, allow ?? deny, ids),
+    ),
+    ...budgets.flatMap(({ match }, at) => unmatched(`budgets[${at}].match`, match, ids)),
+    ...unmatched("loop.match", loop?.match, ids),
+  ];
+  const ofTools = Object.entries(upstreams).flatMap(([upstream, { tools, includeTools, excludeTools }]) => {
+    const names = inventories.get(upstream)?.tools.map(({ name }) => String(name));
+    return Object.entries({ tools: Object.keys(tools), includeTools, excludeTools }).flatMap(([key, patterns]) =>
+      names ? unmatched(`upstreams.${upstream}.${key}`, patterns, names) : [],
+    );
+  });
+  return [...ofTools, ...ofIds.filter((found) => !mayFitUnlisted(found))];
+}

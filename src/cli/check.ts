@@ -1,0 +1,99 @@
+import type { Command } from "commander";
+import type { Viewer } from "../catalog/catalog.ts";
+import type { Inventory } from "../catalog/inventory.ts";
+import type { Shelf } from "../catalog/shelf.ts";
+import type { Config } from "../config/schema.ts";
+import { openStore, usesRedis } from "../store/open.ts";
+import { scrub } from "../telemetry/redact.ts";
+import { lockFor } from "./assembly.ts";
+import { unmatchedPatterns } from "./check-patterns.ts";
+import { command, configPath, print, printable, printJson, readConfig, table } from "./command.ts";
+import { firstList, forListing, withAssembly } from "./one-shot.ts";
+import { type ViewerOptions, viewerOf, withHeaderOption } from "./viewer.ts";
+
+interface Outcome {
+  ok: boolean;
+  latencyMs?: number;
+  error?: string;
+}
+
+interface UpstreamOutcome extends Outcome {
+  name: string;
+  transport?: string;
+  era?: string;
+  version?: string;
+  tools?: number;
+  note?: string;
+}
+
+export function checkCommand(): Command {
+  return withHeaderOption(command("check", "Validate the config; with --connect, try its upstreams too"))
+    .option("--connect", "connect to every upstream and to Redis, and flag patterns that match nothing")
+    .action(check);
+}
+
+const since = (began: number): number => Math.round(performance.now() - began);
+
+async function tryUpstream(shelf: Shelf, viewer: Viewer, found: Map<string, Inventory>): Promise<UpstreamOutcome> {
+  const began = performance.now();
+  const { inventory, error } = await firstList(shelf, viewer);
+  const { name, upstream } = shelf;
+  const { transport, era, version, guarded } = upstream.status;
+  const known = { name, transport, era, version };
+  if (inventory) {
+    found.set(name, inventory);
+    return { ...known, ok: true, tools: inventory.tools.length, latencyMs: since(began) };
+  }
+  if (!guarded || upstream.credentials.ownerOf(viewer).personal) return { ...known, ok: false, error };
+  return { ...known, ok: true, note: "it answers, but only to a caller's own credential; pass one with --header" };
+}
+
+async function tryRedis({ redis }: Config): Promise<Outcome | undefined> {
+  if (!usesRedis(redis)) return undefined;
+  const store = await openStore(redis, { capacity: 1 });
+  const began = performance.now();
+  try {
+    await store.records.read("check");
+    return { ok: true, latencyMs: since(began) };
+  } catch (error) {
+    return { ok: false, error: scrub((error as Error).message) };
+  } finally {
+    await store.close();
+  }
+}
+
+function row({ name, transport, era, version, tools, latencyMs, error, note }: UpstreamOutcome): string[] {
+  const facts = [transport, era, version, tools, latencyMs === undefined ? undefined : `${latencyMs} ms`];
+  return [name, ...facts.map((fact) => String(fact ?? "-")), error ? `failed: ${error}` : (note ?? "ok")];
+}
+
+async function check(options: ViewerOptions & { connect?: boolean }): Promise<void> {
+  const loaded = await readConfig(options);
+  const { config, warnings } = loaded;
+  await lockFor(config);
+  const file = configPath(options);
+  const names = Object.keys(config.upstreams);
+  const valid = printable(`${file} is valid: ${names.length} upstream${names.length === 1 ? "" : "s"}.`);
+  if (!options.connect) {
+    if (options.json) printJson({ ok: true, file, warnings, upstreams: names.map((name) => ({ name })) });
+    else print(valid);
+    return;
+  }
+
+  const viewer = await viewerOf(loaded, options);
+  const inventories = new Map<string, Inventory>();
+  const [upstreams, redis] = await withAssembly(forListing(config), ({ shelves }) =>
+    Promise.all([Promise.all(shelves.all.map((shelf) => tryUpstream(shelf, viewer, inventories))), tryRedis(config)]),
+  );
+  const unmatched = unmatchedPatterns(config, inventories);
+  const ok = upstreams.every((upstream) => upstream.ok) && redis?.ok !== false;
+  if (!ok) process.exitCode = 1;
+  if (options.json) return printJson({ ok, file, warnings, upstreams, redis, unmatched });
+  const parts = [
+    valid,
+    table([["UPSTREAM", "TRANSPORT", "ERA", "VERSION", "TOOLS", "LATENCY", "STATUS"], ...upstreams.map(row)]),
+    redis && printable(redis.error ?? `Redis answers in ${redis.latencyMs} ms.`),
+    unmatched.map(({ path, pattern, message }) => printable(`warning: ${path}: "${pattern}" ${message}`)).join("\n"),
+  ];
+  print(parts.filter(Boolean).join("\n\n"));
+}

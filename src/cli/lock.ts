@@ -1,0 +1,95 @@
+import { realpath, rename, rm, writeFile } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
+import type { Command } from "commander";
+import { type Drift, driftOf, type Lock, lockOf, lockText, readLock, showInvisible } from "../catalog/lock.ts";
+import type { Loaded } from "../config/load.ts";
+import { canonical, isObject } from "../protocol/json.ts";
+import { command, configPath, print, printable, printJson, readConfig } from "./command.ts";
+import { firstList, forListing, narrowedTo, withAssembly } from "./one-shot.ts";
+import { type ViewerOptions, viewerOf, withHeaderOption } from "./viewer.ts";
+
+interface Options extends ViewerOptions {
+  check?: boolean;
+  file?: string;
+}
+
+export function lockCommand(): Command {
+  return withHeaderOption(command("lock", "Write every tool's definition to the lock file, or check it"))
+    .option("--check", "write nothing; show what has changed, and exit 1 if anything has")
+    .option("--file <file>", "the lock file (default: lock.file, else switchyard.lock.json beside the config)")
+    .option("--upstream <name>", "only this upstream; the others stay as they are locked")
+    .action(lock);
+}
+
+/** Rejects unless every upstream gave its list: a lock without one would hold back all of its tools. */
+async function fetchLock(loaded: Loaded, options: Options): Promise<Lock> {
+  const viewer = await viewerOf(loaded, options);
+  const config = { ...forListing(narrowedTo(loaded.config, options.upstream)), lock: undefined };
+  const attempts = await withAssembly(config, ({ shelves }) =>
+    Promise.all(shelves.all.map(async (shelf) => ({ name: shelf.name, ...(await firstList(shelf, viewer)) }))),
+  );
+  const fetched: Lock = new Map();
+  const failures: string[] = [];
+  for (const { name, inventory, error } of attempts) {
+    if (inventory) fetched.set(name, lockOf(inventory));
+    else failures.push(printable(`Cannot list the tools of ${name}: ${error}.`));
+  }
+  if (failures.length > 0) throw new Error([...failures, "The lock file was left as it is."].join("\n"));
+  return fetched;
+}
+
+/** A running proxy reloads this file, and must never find half of it. */
+async function writeAtomically(file: string, text: string): Promise<void> {
+  const target = await realpath(file).catch(() => file);
+  const draft = `${target}.${process.pid}.tmp`;
+  try {
+    await writeFile(draft, text, { flush: true });
+    await rename(draft, target);
+  } catch (error) {
+    await rm(draft, { force: true });
+    throw new Error(`Cannot write ${file}: ${(error as Error).message}`);
+  }
+}
+
+/** Goes down into objects, so that one changed word in a schema is not lost in the rest of it. */
+function fieldLines(path: string, before: unknown, after: unknown): string[] {
+  if (isObject(before) && isObject(after)) {
+    return [...new Set([...Object.keys(before), ...Object.keys(after)])]
+      .filter((key) => canonical([before[key], key in before]) !== canonical([after[key], key in after]))
+      .flatMap((key) => fieldLines(`${path}.${key}`, before[key], after[key]));
+  }
+  const line = (sign: string, value: unknown): string[] =>
+    value === undefined ? [] : [`  ${sign} ${path}: ${JSON.stringify(value)}`];
+  return [...line("-", before), ...line("+", after)];
+}
+
+function driftLines({ upstream, tool, change, fields }: Drift): string[] {
+  return [
+    `${change} ${tool === undefined ? `instructions of ${upstream}` : `${upstream}/${tool}`}`,
+    ...fields.flatMap(({ field, before, after }) => fieldLines(field, before, after)),
+  ];
+}
+
+async function lock(options: Options): Promise<void> {
+  const loaded = await readConfig(options);
+  const beside = resolve(dirname(configPath(options)), "switchyard.lock.json");
+  const file = resolve(options.file ?? loaded.config.lock?.file ?? beside);
+  const before = await readLock(file);
+  if (options.check && !before) throw new Error(`The lock file ${file} does not exist. Write it with: switchyard lock`);
+
+  const kept = options.upstream === undefined ? [] : (before ?? []);
+  const now: Lock = new Map([...kept, ...(await fetchLock(loaded, options))]);
+  const drift = [...new Set([...now.keys(), ...(before?.keys() ?? [])])].flatMap((upstream) =>
+    driftOf(upstream, before?.get(upstream), now.get(upstream) ?? { tools: new Map() }),
+  );
+  if (!options.check) await writeAtomically(file, lockText(now));
+  const ok = !options.check || drift.length === 0;
+  if (!ok) process.exitCode = 1;
+
+  const tools = now.values().reduce((sum, locked) => sum + locked.tools.size, 0);
+  if (options.json) return printJson({ ok, file, tools, drift });
+  const count = `${tools} tool${tools === 1 ? "" : "s"}`;
+  const verdict = ok ? `${file} is up to date: ${count}.` : `${file} is out of date. Review, then run: switchyard lock`;
+  const lines = [...(before ? drift.flatMap(driftLines) : []), options.check ? verdict : `Locked ${count} in ${file}.`];
+  print(lines.map((line) => showInvisible(printable(line))).join("\n"));
+}

@@ -1,0 +1,67 @@
+import type { Viewer } from "../catalog/catalog.ts";
+import type { Inventory } from "../catalog/inventory.ts";
+import type { Shelf } from "../catalog/shelf.ts";
+import type { Config } from "../config/schema.ts";
+import { didYouMean } from "../config/suggest.ts";
+import { Cancellation } from "../protocol/cancellation.ts";
+import { log } from "../telemetry/log.ts";
+import { scrub } from "../telemetry/redact.ts";
+import { Assembly } from "./assembly.ts";
+import { printable, UsageError } from "./command.ts";
+
+const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
+
+/** Runs `work` on a proxy that has no port. Whatever ends it, a signal too, its children end first. */
+export async function withAssembly<T>(
+  config: Config,
+  work: (assembly: Assembly, cancellation: Cancellation) => Promise<T>,
+): Promise<T> {
+  log.level = config.log.level === "info" ? "warn" : config.log.level;
+  const cancellation = new Cancellation();
+  const interrupt = (): void => cancellation.cancel();
+  for (const signal of SIGNALS) process.on(signal, interrupt);
+  let assembly: Assembly | undefined;
+  try {
+    assembly = await Assembly.open(config);
+    const interrupted = cancellation.whenCancelled().then(() => Promise.reject(new Error("Interrupted.")));
+    return await Promise.race([interrupted, work(assembly, cancellation)]);
+  } finally {
+    await assembly?.close();
+    for (const signal of SIGNALS) process.off(signal, interrupt);
+  }
+}
+
+/** For a command that only reads lists: it counts nothing, so it needs neither Redis nor the audit file. */
+export function forListing(config: Config): Config {
+  const { prefix, timeout } = config.redis;
+  return { ...config, redis: { prefix, timeout }, audit: { ...config.audit, file: false } };
+}
+
+/** The config with only these upstreams, so that no other is started. */
+export function keeping(config: Config, wanted: (upstream: string) => boolean): Config {
+  return {
+    ...config,
+    upstreams: Object.fromEntries(Object.entries(config.upstreams).filter(([name]) => wanted(name))),
+  };
+}
+
+/** For `--upstream`. Without it, the config as it is. */
+export function narrowedTo(config: Config, upstream: string | undefined): Config {
+  if (upstream === undefined) return config;
+  const names = Object.keys(config.upstreams);
+  if (!names.includes(upstream))
+    throw new UsageError(printable(`No upstream is named "${upstream}"${didYouMean(upstream, names) || "."}`));
+  return keeping(config, (name) => name === upstream);
+}
+
+export type Attempt = { inventory: Inventory; error?: undefined } | { inventory?: undefined; error: string };
+
+/** What an upstream lists for this viewer, or why it does not. Only the upstream's own timeouts bound the wait. */
+export async function firstList(shelf: Shelf, viewer: Viewer): Promise<Attempt> {
+  const { credentials, config } = shelf.upstream;
+  const owner = credentials.ownerOf(viewer);
+  await shelf.firstAttempt;
+  if (owner.personal) await shelf.settle(owner, config.timeout);
+  const inventory = shelf.inventoryFor(owner);
+  return inventory ? { inventory } : { error: scrub(shelf.errorFor(owner)?.message ?? "it did not answer") };
+}
