@@ -1,6 +1,7 @@
 import { Hono } from "hono";
 import { hostnameOf, isLoopback } from "../downstream/gate.ts";
 import { digest } from "../protocol/json.ts";
+import { log } from "../telemetry/log.ts";
 import { type Observed, unreadiness } from "./observed.ts";
 
 /** The token as a bearer token or, for a browser, as the password of Basic authentication. */
@@ -32,6 +33,16 @@ export function adminApp(observed: Observed): Hono {
     return c.text("Send admin.token as a bearer token, or as the password.\n", 401, {
       "www-authenticate": 'Basic realm="switchyard"',
     });
+  });
+
+  let page: Promise<(url: URL) => Promise<Response>> | undefined;
+  app.get("/", async (c) => {
+    page ??= import("./status/page.ts").then(({ statusPage }) => statusPage(observed));
+    return (await page)(new URL(c.req.url));
+  });
+  app.onError((error, c) => {
+    log.error({ err: error }, "a request to the admin port failed");
+    return c.text("Internal error.\n", 500);
   });
   return app;
 }

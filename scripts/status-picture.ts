@@ -1,0 +1,89 @@
+// Makes docs/status-page.png: runs a proxy on Redis in front of made-up servers, calls them, and photographs its page.
+// Usage: bun scripts/status-picture.ts [FILE [light|dark [WIDTH]]]
+import { join } from "node:path";
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { SSEClientTransport } from "@modelcontextprotocol/sdk/client/sse.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { lockText } from "../src/catalog/lock.ts";
+import { startBrowser, visit } from "../test/ops/browser.ts";
+import { startProxy } from "../test/support/proxy.ts";
+import { startRedis } from "../test/support/redis.ts";
+import { callTool } from "../test/support/rpc.ts";
+import { cleanUp, defer, scratchDir } from "../test/support/scratch.ts";
+import { startUpstream, text } from "../test/support/upstream.ts";
+import { until } from "../test/support/wait.ts";
+
+const [path = join(import.meta.dir, "../docs/status-page.png"), colorScheme = "light", width = "1200"] =
+  process.argv.slice(2);
+
+const SERVERS = {
+  crm: ["sse", { find_contact: "Finds contacts by name, company or email.", delete_contact: "Deletes one contact." }],
+  tickets: ["legacy", { search: "Searches open tickets.", comment: "Adds a comment to a ticket." }],
+  warehouse: ["modern", { run_query: "Runs one read-only SQL query." }],
+  wiki: ["modern", { read_page: "Reads a page as Markdown." }],
+};
+const SETTINGS = {
+  crm: { required: true, tools: { delete_contact: { confirm: true } } },
+  tickets: { cost: 0.5 },
+  warehouse: { cost: 12.5 },
+};
+const WORK = [
+  ["report-bot", "bots", "warehouse__run_query", 40],
+  ["support-agent", "support", "crm__find_contact", 212],
+  ["triage-bot", "bots", "tickets__search", 96],
+];
+
+async function startServers() {
+  const servers = {};
+  const lock = new Map();
+  for (const [name, [kind, descriptions]] of Object.entries(SERVERS)) {
+    const definitions = Object.entries(descriptions).map(([tool, description]) => [
+      tool,
+      { name: tool, description, inputSchema: { type: "object" } },
+    ]);
+    const tools = definitions.map(([tool, definition]) => [tool, { ...definition, run: () => text("done") }]);
+    servers[name] = startUpstream(kind, { tools: Object.fromEntries(tools) });
+    lock.set(name, { tools: new Map(definitions) });
+  }
+  const lockFile = join(scratchDir(), "switchyard.lock");
+  await Bun.write(lockFile, lockText(lock));
+  servers.tickets.tools.comment.description = "Adds a comment to a ticket, and emails it to the customer.";
+  return { servers, lockFile };
+}
+
+async function useOldClient(name, Transport, url, caller) {
+  const client = new Client({ name, version: "1" });
+  const requestInit = { headers: { authorization: `Bearer key-of-${caller}` } };
+  await client.connect(new Transport(new URL(url), { requestInit }));
+  defer(() => client.close());
+  await client.listTools();
+  for (let n = 0; n < 7; n++) await client.callTool({ name: "tickets__search" });
+}
+
+try {
+  const { servers, lockFile } = await startServers();
+  const proxy = await startProxy({
+    redis: { url: (await startRedis()).url },
+    upstreams: Object.fromEntries(Object.entries(servers).map(([name, { url }]) => [name, { url, ...SETTINGS[name] }])),
+    auth: { keys: WORK.map(([caller, group]) => ({ caller, key: `key-of-${caller}`, groups: [group] })) },
+    budgets: [
+      { name: "daily", spend: 500, resets: "day" },
+      { name: "hourly", calls: 250, per: "1h" },
+    ],
+    lock: { file: lockFile },
+  });
+  for (const [caller, , tool, times] of WORK) {
+    for (let n = 0; n < times; n++) await callTool(proxy.url, tool, {}, { key: `key-of-${caller}` });
+  }
+  await useOldClient("helpdesk-plugin", SSEClientTransport, `${proxy.origin}/sse`, "support-agent");
+  await useOldClient("triage-job", StreamableHTTPClientTransport, proxy.url, "triage-bot");
+  servers.wiki.stop();
+  await until(async () => (await proxy.metric("switchyard_upstream_up", { upstream: "wiki" })) === 0);
+
+  const viewport = { width: Number(width), height: 800 };
+  const { page } = await visit(await startBrowser(), proxy.admin, { viewport, colorScheme });
+  await page.screenshot({ path, fullPage: true });
+  console.log(`${path}: ${Math.round(Bun.file(path).size / 1000)} KB`);
+} finally {
+  await cleanUp();
+}

@@ -1,0 +1,27 @@
+import { html } from "hono/html";
+import type { LegacyUser } from "../../downstream/legacy/census.ts";
+import { type Column, note, section, table, transportName } from "./parts.ts";
+import { ago, type Html, number, shown } from "./text.ts";
+
+const MAX_ROWS = 100;
+
+const COLUMNS: Column<LegacyUser>[] = [
+  { title: "Caller", cell: ({ caller, client }) => html`<b>${shown(caller)}</b><small>${shown(client)}</small>` },
+  { title: "Speaks", cell: ({ transport, version }) => html`${transportName(transport)}<small>${version}</small>` },
+  {
+    title: "Requests",
+    numeric: true,
+    cell: ({ requests, lastSeen }) => html`${number(requests)}<small>${ago(lastSeen)}</small>`,
+  },
+];
+
+/** HTTP+SSE comes first, since it is the route that an operator wants to close. */
+export function oldClientsSection(users: LegacyUser[]): Html {
+  const rows = users.toSorted((a, b) => Number(b.transport === "sse") - Number(a.transport === "sse"));
+  const more = rows.length - MAX_ROWS;
+  const body =
+    rows.length === 0
+      ? note("No client has spoken a revision before 2026-07-28.")
+      : html`${table(COLUMNS, rows.slice(0, MAX_ROWS))}${more > 0 && note(`And ${number(more)} more.`)}`;
+  return section("old-clients", "Old clients", "On this replica, since it started", body);
+}

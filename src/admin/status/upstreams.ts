@@ -1,0 +1,51 @@
+import { basename } from "node:path";
+import { html } from "hono/html";
+import type { Catalog } from "../../catalog/catalog.ts";
+import { badge, type Column, section, table, transportName } from "./parts.ts";
+import { ago, type Html, number, shown, shownError } from "./text.ts";
+
+export type Listed = ReturnType<Catalog["shared"]>[number];
+
+function health({ shelf: { upstream } }: Listed): Html {
+  const { up, guarded, lastError } = upstream.status;
+  if (!up) return lastError ? badge("bad", "down") : badge("warn", "connecting");
+  if (upstream.breakerOpen) return badge("bad", "failing fast");
+  return badge("good", guarded ? "up, per caller" : "up");
+}
+
+/** A URL's path and query, and a command's arguments, are where people put tokens. */
+function identity({ shelf, config: { url, command = "", required } }: Listed): Html {
+  const address = url === undefined ? basename(command) : new URL(url).host;
+  return html`<b>${shown(shelf.name)}</b> ${required && badge("plain", "required")}<small>${shown(address)}</small>`;
+}
+
+function speaks({ shelf }: Listed): Html | string {
+  const { transport, era, version = "" } = shelf.upstream.status;
+  return transport ? html`${transportName(transport)}<small>${era} · ${shown(version, 20)}</small>` : "";
+}
+
+function lastError({ shelf }: Listed): Html | string {
+  const { up, lastError: error } = shelf.upstream.status;
+  if (!error) return "";
+  return html`<span class="${up ? "past" : "error"}">${shownError(error.message)}</span><small>${ago(error.at)}</small>`;
+}
+
+const COLUMNS: Column<Listed>[] = [
+  { title: "Upstream", cell: identity },
+  { title: "Health", cell: health },
+  { title: "Speaks", cell: speaks },
+  { title: "Tools", numeric: true, cell: ({ listing }) => (listing ? number(listing.exposed.tools.size) : "") },
+  {
+    title: "Sessions",
+    numeric: true,
+    cell: ({ shelf: { upstream } }) => (upstream.status.era === "legacy" ? number(upstream.sessions) : ""),
+  },
+  { title: "Last error", cell: lastError },
+];
+
+export const isHealthy = ({ shelf: { upstream } }: Listed): boolean => upstream.status.up && !upstream.breakerOpen;
+
+export function upstreamsSection(upstreams: Listed[]): Html {
+  const troubledFirst = upstreams.toSorted((a, b) => Number(isHealthy(a)) - Number(isHealthy(b)));
+  return section("upstreams", "Upstreams", "As this replica finds them", table(COLUMNS, troubledFirst));
+}
