@@ -80,6 +80,11 @@ export class Policy {
     return !this.restricts || this.#of(caller).view.showsTemplate(upstream, uriTemplate);
   }
 
+  /** Whether the caller may use anything that fits a pattern of ids. */
+  showsPattern(caller: Caller, pattern: string): boolean {
+    return !this.restricts || this.#of(caller).view.opens(pattern);
+  }
+
   /** Whether the caller may use anything of the upstream. */
   reaches(caller: Caller, upstream: string): boolean {
     if (!this.restricts) return true;

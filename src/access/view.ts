@@ -53,7 +53,7 @@ export class View {
   showsTemplate(upstream: string, uriTemplate: string): boolean {
     if (uriTemplate.length > MAX_URI_LENGTH) return false;
     const prefix = `${upstream}/resource:`;
-    if (!this.#opens(prefix + uriTemplate.replace(EXPRESSION, "*"))) return false;
+    if (!this.opens(prefix + uriTemplate.replace(EXPRESSION, "*"))) return false;
     // RFC 6570: an expression with one of these operators expands to text that starts with it.
     const sample = uriTemplate.replace(EXPRESSION, (part) => (/^\{([?&#/])/.exec(part)?.[1] ?? "") + ANYTHING);
     const folded = foldedIds(prefix, spellingsOf(sample));
@@ -61,10 +61,11 @@ export class View {
   }
 
   reaches(upstream: string): boolean {
-    return this.#opens(`${upstream}/*`);
+    return this.opens(`${upstream}/*`);
   }
 
-  #opens(pattern: string): boolean {
+  /** Whether some id that fits the pattern could be allowed. */
+  opens(pattern: string): boolean {
     return this.#open.some((open) => overlap(open, pattern)) && !this.#bansAll(pattern);
   }
 

@@ -83,7 +83,7 @@ export function refusalOf(counters: readonly BudgetCounter[], { at, findings }: 
 export function uncheckable(budget: string): Refusal {
   const text =
     `Not run: budget "${budget}" cannot be checked, because the store that counts it is unavailable. ` +
-    "Nothing was charged. Retry in a few seconds, or tell the user if it lasts.";
+    "Retry in a few seconds, or tell the user if it lasts.";
   return { reason: "unavailable", text, budget, retryAfterMs: RETRY_HINT_MS };
 }
 

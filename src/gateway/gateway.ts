@@ -86,6 +86,7 @@ export class Gateway {
       reply = await method.run(context, call, record);
     } catch (error) {
       stop = error instanceof Stop ? error : unexpected(error);
+      if (record.mayHaveBegun) stop = stop.midway();
       reply = stop.replyTo(call.method);
     }
     this.#running.delete(call);

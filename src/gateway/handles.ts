@@ -20,6 +20,11 @@ export interface RoundState {
   notice?: string;
 }
 
+export interface EarlierRound extends RoundState {
+  /** For a retry that did not run: its handle is good again, for the time that it had left. Never rejects. */
+  putBack(): Promise<void>;
+}
+
 const FALLBACK_CAPACITY = 10_000;
 
 /** The `requestState`s that we hand out: random ids of records in the store, each good once. */
@@ -34,11 +39,11 @@ export class Handles {
     return `round:${digest(canonical([handle, caller.id, method, id, params.arguments ?? {}]))}`;
   }
 
-  async issue(call: Call, id: string, state: RoundState, ttlMs: number, handle = randomId()): Promise<string> {
-    const key = this.#key(handle, call, id);
-    const fields = { state: JSON.stringify(state) };
+  async issue(call: Call, id: string, state: RoundState, ttlMs: number): Promise<string> {
+    const handle = randomId();
+    const fields = { state: JSON.stringify(state), expires: String(Date.now() + ttlMs) };
     try {
-      await this.store.records.write(key, fields, ttlMs);
+      await this.store.records.write(this.#key(handle, call, id), fields, ttlMs);
       return handle;
     } catch {
       // The write may still land. Under a handle that nobody is given, it cannot be a second use.
@@ -48,22 +53,27 @@ export class Handles {
     }
   }
 
-  async take(call: Call, id: string): Promise<RoundState> {
+  async take(call: Call, id: string): Promise<EarlierRound> {
     const handle = call.params.requestState;
     if (typeof handle !== "string") throw Stop.invalid("params.requestState must be a string.");
     const key = this.#key(handle, call, id);
+    const local = await this.#fallback.take(key);
     const fields =
-      (await this.#fallback.take(key)) ??
+      local ??
       (await this.store.records.take(key).catch(() => {
-        const text =
-          "Not continued: the gateway's store is down, so the earlier round cannot be found. Try again shortly.";
+        const text = "Not run: the gateway's store is down, so the earlier round cannot be found. Try again shortly.";
         throw Stop.refused({ reason: "unavailable", text, retryAfterMs: 1000 });
       }));
     if (fields?.state === undefined) {
       throw Stop.invalid(
-        "This requestState is unknown, expired, already used, or belongs to another request. Make the call anew, without it.",
+        "This requestState is unknown, expired, already used, or belongs to another request. Make the call anew, " +
+          "without it, unless an earlier round has already had its effect.",
       );
     }
-    return JSON.parse(fields.state) as RoundState;
+    const putBack = async (): Promise<void> => {
+      const ttlMs = Number(fields.expires) - Date.now();
+      if (ttlMs > 0) await (local ? this.#fallback : this.store.records).write(key, fields, ttlMs).catch(() => {});
+    };
+    return { ...(JSON.parse(fields.state) as RoundState), putBack };
   }
 }

@@ -7,7 +7,7 @@ import { asFailure, cancelled } from "../upstream/failure.ts";
 import { approvalRequest, requireApproval } from "./approval.ts";
 import type { Call } from "./call.ts";
 import type { Context } from "./context.ts";
-import type { RoundState } from "./handles.ts";
+import type { EarlierRound, RoundState } from "./handles.ts";
 import { refuseLookalikes } from "./lookalikes.ts";
 import { present } from "./present.ts";
 import type { CallRecord } from "./record.ts";
@@ -35,6 +35,7 @@ export async function invoke(context: Context, call: Call, record: CallRecord): 
 
   const earlier = params.requestState === undefined ? undefined : await context.handles.take(call, target.id);
   record.round = earlier && earlier.round + 1;
+  record.mayHaveBegun = earlier?.receipt !== undefined;
   if (earlier && !earlier.receipt) requireApproval(call, target);
   else if (!earlier && target.entry?.confirm) {
     const question = Result.of({ resultType: "input_required", inputRequests: approvalRequest(call, target) });
@@ -45,23 +46,25 @@ export async function invoke(context: Context, call: Call, record: CallRecord): 
   if (!earlier?.receipt && ticket.charged) record.cost = costOf(target);
   record.observed = ticket.observed;
 
+  const notice = ticket.notice ?? earlier?.notice;
   let reply: UpstreamReply;
   try {
     if (call.cancellation.cancelled) throw cancelled(false);
     reply = await relay(context, call, target, outgoing(params, target, earlier), record, earlier?.parked);
   } catch (error) {
     const failure = asFailure(error);
-    // An earlier round has run, so the call stays charged whatever becomes of this one.
-    if (failure.mayHaveRun || earlier?.receipt) ticket.finish();
+    // Once an earlier round has run, the call stays charged whatever becomes of this one.
+    const staysCharged = failure.mayHaveRun || record.mayHaveBegun;
+    if (staysCharged) ticket.finish();
     else {
       record.cost = 0;
       await ticket.refund();
     }
-    const wasStopped = failure.kind === "cancelled" && context.suspensions.has(call.caller.id);
-    throw wasStopped ? Stop.refused(SUSPENDED_MIDWAY) : Stop.failed(target.source.shelf.name, failure);
+    if (!failure.mayHaveRun) await earlier?.putBack();
+    if (failure.kind === "cancelled" && context.suspensions.has(call.caller.id)) throw Stop.refused(SUSPENDED_MIDWAY);
+    throw Stop.failed(target.source.shelf.name, failure, staysCharged ? notice : undefined);
   }
 
-  const notice = ticket.notice ?? earlier?.notice;
   if (reply.result?.view.resultType === "input_required") {
     ticket.finish();
     return askClient(context, call, target, reply, {
@@ -94,8 +97,12 @@ function costOf({ entry, source }: Target): number {
   return entry?.cost ?? source.config.cost;
 }
 
-async function charge(context: Context, call: Call, target: Target, earlier: RoundState | undefined): Promise<Ticket> {
-  const { budgets, handles, config } = context;
+async function charge(
+  { budgets }: Context,
+  call: Call,
+  target: Target,
+  earlier: EarlierRound | undefined,
+): Promise<Ticket> {
   const { id, kind, name, source } = target;
   const admission = await budgets.admit({
     caller: call.caller,
@@ -110,8 +117,7 @@ async function charge(context: Context, call: Call, target: Target, earlier: Rou
     repeat: budgets.watchesLoops(id) ? canonical(call.params.arguments ?? {}) : undefined,
   });
   if ("ticket" in admission) return admission.ticket;
-  // The round did not run, so the same retry may be sent again.
-  if (earlier) await handles.issue(call, id, earlier, config.limits.questionTimeout, String(call.params.requestState));
+  await earlier?.putBack();
   throw Stop.refused(admission.refusal);
 }
 

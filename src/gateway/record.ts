@@ -17,6 +17,8 @@ export class CallRecord {
   /** In millionths, net of any refund. */
   cost = 0;
   round: number | undefined;
+  /** Whether an earlier round may have reached the upstream. Until its handle is read, any retry may be such a one. */
+  mayHaveBegun: boolean;
   observed: string[] | undefined;
   readonly trace: TraceContext | undefined;
   readonly span: Span | undefined;
@@ -32,6 +34,7 @@ export class CallRecord {
     /** Replaced by the inner call when it came through `switchyard__call_tool`. */
     public call: Call,
   ) {
+    this.mayHaveBegun = call.params.requestState !== undefined;
     const parent = readTraceContext(call.meta, call.headers);
     const { requestId, version: protocolVersion, session: sessionId } = call;
     this.span = context.tracer?.start(call.method, parent, {
@@ -81,7 +84,7 @@ export class CallRecord {
       traceId: this.trace && traceIdOf(this.trace),
       budget,
       observed: this.observed,
-      round: this.round,
+      round: this.round ?? (outcome === "input_required" ? 1 : undefined),
       args: params.arguments,
     });
   }

@@ -4,6 +4,8 @@ import { Result } from "../protocol/result.ts";
 import { scrub } from "../telemetry/redact.ts";
 import { Failure } from "../upstream/failure.ts";
 
+const NOT_RUN = "Not run:";
+
 /** Thrown by a phase to end a call early. It is no `Error`, since a stack trace would make refusing costly. */
 export class Stop {
   private constructor(
@@ -33,11 +35,20 @@ export class Stop {
     return new Stop(outcome, undefined, reply);
   }
 
-  static failed(upstream: string, failure: Error | undefined): Stop {
+  static failed(upstream: string, failure: Error | undefined, notice?: string): Stop {
     if (failure instanceof Failure && failure.kind === "cancelled") {
       return Stop.with("cancelled", errorReply(Code.refused, "The request was cancelled."));
     }
-    return Stop.refused(failureRefusal(upstream, failure));
+    const refusal = failureRefusal(upstream, failure);
+    return Stop.refused(notice === undefined ? refusal : { ...refusal, text: `${refusal.text}\n${notice}` });
+  }
+
+  /** For a later round of a call, where "Not run" is true of this round alone. */
+  midway(): Stop {
+    const { refusal } = this;
+    if (!refusal?.text.startsWith(NOT_RUN)) return this;
+    const text = `Not continued, though an earlier round may have run in part:${refusal.text.slice(NOT_RUN.length)}`;
+    return Stop.refused({ ...refusal, text });
   }
 
   replyTo(method: string): Reply {

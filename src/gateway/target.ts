@@ -69,10 +69,11 @@ export async function resolveUri(context: Context, viewer: Viewer, uri: unknown)
 export function permit({ policy, suspensions }: Context, { caller }: Viewer, target: Target, args: unknown): void {
   const { kind, id, name, source, entry } = target;
   const { shelf, owner } = source;
-  if (suspensions.has(caller.id)) throw Stop.refused(SUSPENDED);
   const verdict: Verdict =
     kind === "resource" ? policy.checkResource(caller, shelf.name, name) : policy.check(caller, id, args);
   if (verdict === "hidden") throw Stop.unknown(kind, target.asked);
+  // Only now, or a suspended caller could tell a hidden name from an unknown one.
+  if (suspensions.has(caller.id)) throw Stop.refused(SUSPENDED);
   if (verdict !== "allowed") throw Stop.refused(verdict);
   if (kind !== "resource" && !entry) throw Stop.failed(shelf.name, shelf.errorFor(owner));
   if (entry?.held) {

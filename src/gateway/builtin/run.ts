@@ -12,13 +12,20 @@ function answer(text: string, rest: JsonObject): Reply {
   return { result: Result.of({ content: [{ type: "text", text }], ...rest }) };
 }
 
-async function budget({ budgets }: Context, { caller }: Call): Promise<Reply> {
-  const standings = await budgets.standing(caller).catch(() => {
+async function budget({ budgets, policy }: Context, { caller }: Call): Promise<Reply> {
+  const all = await budgets.standing(caller).catch(() => {
     throw Stop.refused({
       reason: "unavailable",
       text: "Not run: the store that counts budgets is down. Try again later.",
     });
   });
+  // A budget's patterns name upstreams and tools, and must not give away those that are hidden.
+  const standings = all
+    .map((standing) => ({
+      ...standing,
+      match: standing.match?.filter((pattern) => policy.showsPattern(caller, pattern)),
+    }))
+    .filter(({ match }) => match?.length !== 0);
   return answer(describeStanding(standings), { structuredContent: { budgets: standings } });
 }
 
