@@ -4,5 +4,6 @@ set -eu
 sh scripts/need.sh redis-server redis-server valkey-server
 sh scripts/need.sh openssl openssl
 sh scripts/need.sh curl curl
+sh scripts/need.sh procps ps
 [ -n "${CHROMIUM:-}" ] || sh scripts/need.sh chromium chromium chromium-browser google-chrome
 exec bun test --timeout 120000 "$@"
