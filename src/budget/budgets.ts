@@ -59,6 +59,7 @@ export class Budgets {
       if (row) this.store.meter.submit(["record", at, row, -1, -cost]);
       return this.store.meter.settled();
     },
+    settled: () => this.store.meter.settled(),
   };
 
   constructor(

@@ -18,6 +18,7 @@ export interface Issuer {
   release(ticket: Ticket): void;
   submit(chore: Chore, local: boolean): void;
   refund(receipt: Receipt): Promise<void>;
+  settled(): Promise<void>;
 }
 
 export interface Admission {
@@ -61,6 +62,11 @@ export class Ticket {
     const { watch, local } = this.admission;
     if (!watch || resultDigest === undefined) return;
     this.issuer.submit(["note", watch.key, keyPart(resultDigest), watch.repeats, watch.within], local);
+  }
+
+  /** If it held leases, resolves once they are free. A caller who is answered sooner can be refused by its own last call. */
+  released(): Promise<void> | undefined {
+    return this.admission.leaseKeys.length > 0 ? this.issuer.settled() : undefined;
   }
 
   /** It provably did not run. Undoes the charge, for a later round the first round's. Never rejects. */

@@ -55,8 +55,10 @@ export async function invoke(context: Context, call: Call, record: CallRecord): 
     const failure = asFailure(error);
     // Once an earlier round has run, the call stays charged whatever becomes of this one.
     const staysCharged = failure.mayHaveRun || record.mayHaveBegun;
-    if (staysCharged) ticket.finish();
-    else {
+    if (staysCharged) {
+      ticket.finish();
+      await ticket.released();
+    } else {
       record.cost = 0;
       await ticket.refund();
     }
@@ -65,15 +67,17 @@ export async function invoke(context: Context, call: Call, record: CallRecord): 
     throw Stop.failed(target.source.shelf.name, failure, staysCharged ? notice : undefined);
   }
 
-  if (reply.result?.view.resultType === "input_required") {
-    ticket.finish();
+  const asks = reply.result?.view.resultType === "input_required";
+  ticket.finish(!asks && context.budgets.watchesLoops(target.id) ? fingerprint(reply) : undefined);
+  const releasing = ticket.released();
+  if (releasing) await releasing;
+  if (asks) {
     return askClient(context, call, target, reply, {
       round: (earlier?.round ?? 0) + 1,
       receipt: ticket.receipt,
       notice,
     });
   }
-  ticket.finish(context.budgets.watchesLoops(target.id) ? fingerprint(reply) : undefined);
   return present(context, target, reply, notice);
 }
 

@@ -32,6 +32,8 @@ interface Op {
   chore?: Chore;
   resolve?(result: never): void;
   reject?(error: unknown): void;
+  /** Present if someone waits for it to leave the queue. */
+  sent?: PromiseWithResolvers<void>;
 }
 
 interface Batch {
@@ -73,9 +75,9 @@ export class RedisMeter implements Meter {
 
   async settled(): Promise<void> {
     const last = this.#queue.at(-1);
-    while (last && this.#queue.includes(last)) {
-      this.#flush();
-      await Promise.race(this.#sending);
+    if (last) {
+      last.sent ??= Promise.withResolvers();
+      await last.sent.promise;
     }
     await Promise.all(this.#sending);
   }
@@ -152,6 +154,7 @@ export class RedisMeter implements Meter {
         this.#flush();
       });
       this.#sending.add(sending);
+      for (const op of ops) op.sent?.resolve();
     }
   }
 
