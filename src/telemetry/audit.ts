@@ -26,9 +26,16 @@ export interface AuditEntry {
   args: unknown;
 }
 
+/** These cannot be opened by path when they are sockets, as under systemd. */
+const DESCRIPTORS = new Map([
+  ["-", 1],
+  ["/dev/stdout", 1],
+  ["/dev/stderr", 2],
+]);
+
 function openOutput(file: string): LineWriter {
   try {
-    return new LineWriter(file === "-" ? 1 : file, (error) => {
+    return new LineWriter(DESCRIPTORS.get(file) ?? file, (error) => {
       log.error({ file, error: error.message }, "cannot write the audit log");
     });
   } catch (error) {
