@@ -19,19 +19,21 @@ export async function complete(context: Context, call: Call, record: CallRecord)
     refuseLookalikes(part);
   if (ref.type !== "ref/prompt" && ref.type !== "ref/resource")
     throw Stop.invalid('params.ref.type must be "ref/prompt" or "ref/resource".');
+  const { name: typing, value } = objectOf(call.params.argument);
+  if (typeof typing !== "string" || typeof value !== "string")
+    throw Stop.invalid("params.argument must have a name and a value, both strings.");
   const target = await (ref.type === "ref/prompt"
     ? resolveName(context, call, "prompts", ref.name)
     : resolveUri(context, call, ref.uri));
 
   // Suggestions reveal what there is, so the rules see what has been filled in so far.
   const given = objectOf(objectOf(call.params.context).arguments);
-  const { name: typing, value } = objectOf(call.params.argument);
   const filled = (expression: string, variable: string): string =>
     variable !== typing && typeof given[variable] === "string"
       ? encodeURIComponent(given[variable].toWellFormed())
       : expression;
   const checked = target.kind === "resource" ? { ...target, name: target.name.replace(/\{(\w+)\}/g, filled) } : target;
-  permit(context, call, checked, { ...given, [String(typing)]: value });
+  permit(context, call, checked, { ...given, [typing]: value });
 
   const params = { ...call.params, ref: { ...ref, [target.kind === "prompt" ? "name" : "uri"]: target.name } };
   try {
