@@ -248,3 +248,9 @@ test("a header, a notification or a method outside the table carries no call", a
   for (const method of ["Tools/Call", "tools/call/", "tasks/get"])
     expect((await post(`${url}/crm`, { jsonrpc: "2.0", id: 1, method, params }, bot)).error.code).toBe(-32601);
 });
+
+test("a completion whose argument is not text is invalid", async () => {
+  const ref = { type: "ref/prompt", name: "crm__brief" };
+  for (const argument of [undefined, { name: { toString: 1 }, value: "" }, { name: "tenant", value: ["rival"] }])
+    expect((await rpc(url, "completion/complete", { ref, argument }, bot)).error.code).toBe(-32602);
+});
