@@ -8,36 +8,44 @@ const POLL_MS = 20;
 const ANSWER_SHARE = 0.8;
 const FLUSH_MS = 1000;
 
-async function until(isDone: () => boolean, deadline: number): Promise<void> {
-  while (!isDone() && Date.now() < deadline) await Bun.sleep(POLL_MS);
+interface Options {
+  /** Whether a load balancer may still send requests here. */
+  isBalanced: boolean;
+  /** Ends the waiting. What is in flight is still answered. */
+  hurry: AbortSignal;
+}
+
+async function until(isDone: () => boolean, deadline: number, hurry?: AbortSignal): Promise<void> {
+  while (!isDone() && Date.now() < deadline && !hurry?.aborted) await Bun.sleep(POLL_MS);
 }
 
 /** Stops serving without failing a call, as far as `shutdownGrace` allows. Readiness must already be off. */
 export async function drain(
   server: Server<undefined>,
   edge: Edge,
-  assembly: Assembly,
-  isBalanced: boolean,
+  { gateway, shelves, store }: Assembly,
+  { isBalanced, hurry }: Options,
 ): Promise<void> {
-  const { gateway, shelves } = assembly;
   const { shutdownDelay, shutdownGrace } = gateway.context.config;
   const questions = (): number => shelves.parking.size + edge.dialog.questions.size;
   const calls = (): number => gateway.inFlight + edge.dialog.running.size + shelves.forwarder.serving;
 
   // A load balancer goes on sending requests until it has heard that this replica is leaving.
   edge.draining = true;
-  if (isBalanced) await Bun.sleep(shutdownDelay);
+  if (isBalanced) await until(() => false, Date.now() + shutdownDelay, hurry);
   const began = Date.now();
-  await until(() => questions() === 0, began + shutdownGrace * ANSWER_SHARE);
+  // Any call may yet ask a question, and without a shared store no other replica could take the answer.
+  const needsPort = (): boolean => questions() > 0 || (!store.shared && calls() > 0);
+  await until(() => !needsPort(), began + shutdownGrace * ANSWER_SHARE, hurry);
 
   void server.stop();
-  await until(() => {
+  const isIdle = (): boolean => {
     edge.streams.endIdle();
     return questions() + calls() + server.pendingRequests === 0;
-  }, began + shutdownGrace);
+  };
+  await until(isIdle, began + shutdownGrace, hurry);
 
-  if (questions() + calls() > 0)
-    log.warn({ calls: calls(), questions: questions() }, "shutdownGrace is over; ending what is left");
+  if (questions() + calls() > 0) log.warn({ calls: calls(), questions: questions() }, "ending what has not finished");
   await shelves.close();
   await until(() => gateway.inFlight === 0, Date.now() + FLUSH_MS);
   edge.streams.close();

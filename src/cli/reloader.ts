@@ -14,7 +14,7 @@ async function stampOf(file: string): Promise<string> {
   return found ? `${found.ino} ${found.size} ${found.mtimeMs} ${found.ctimeMs}` : "absent";
 }
 
-async function stampsOf(files: Iterable<string>): Promise<Map<string, string>> {
+export async function stampsOf(files: Iterable<string>): Promise<Map<string, string>> {
   return new Map(await Promise.all([...files].map(async (file) => [file, await stampOf(file)] as const)));
 }
 
@@ -32,30 +32,27 @@ function refuseRestartOnly(before: Config, after: Config): void {
 export class Reloader {
   /** Why the files on disk are not the config in force. */
   problem: string | undefined;
-  #stamps = new Map<string, string>();
   #seen = new Map<string, string>();
-  #work: Promise<void>;
+  #work = Promise.resolve();
   #waiting = false;
   readonly #timer = setInterval(() => this.#poll(), POLL_MS).unref();
 
   constructor(
     private readonly path: string,
     private loaded: Loaded,
+    /** How the files stood when they were last read. */
+    private stamps: Map<string, string>,
     private readonly metrics: Metrics,
     private readonly apply: (config: Config) => Promise<void>,
-  ) {
-    this.#work = stampsOf(loaded.files).then((stamps) => {
-      this.#stamps = stamps;
-    });
-  }
+  ) {}
 
   async #poll(): Promise<void> {
     await this.#work;
-    const now = await stampsOf(this.#stamps.keys());
+    const now = await stampsOf(this.stamps.keys());
     // A file that is still being written gets until the next look.
     const hasSettled = Bun.deepEquals(now, this.#seen);
     this.#seen = now;
-    if (hasSettled && !Bun.deepEquals(now, this.#stamps)) this.reload();
+    if (hasSettled && !Bun.deepEquals(now, this.stamps)) this.reload();
   }
 
   reload(): void {
@@ -68,7 +65,7 @@ export class Reloader {
   }
 
   async #load(): Promise<void> {
-    const before = await stampsOf(this.#stamps.keys());
+    const before = await stampsOf(this.stamps.keys());
     let files = this.loaded.files;
     try {
       const next = await loadConfig(this.path);
@@ -88,7 +85,7 @@ export class Reloader {
       log.error({ problems: this.problem.split("\n") }, "config not reloaded; the old one stays in force");
     }
     this.metrics.reloads.inc({ result: this.problem === undefined ? "success" : "failure" });
-    this.#stamps = new Map((await stampsOf(files)).entries().map(([file, stamp]) => [file, before.get(file) ?? stamp]));
+    this.stamps = new Map((await stampsOf(files)).entries().map(([file, stamp]) => [file, before.get(file) ?? stamp]));
   }
 
   async stop(): Promise<void> {

@@ -13,7 +13,7 @@ import { openTracing } from "../telemetry/tracing.ts";
 import { Assembly } from "./assembly.ts";
 import { type CommonOptions, command, configPath, UsageError } from "./command.ts";
 import { drain } from "./drain.ts";
-import { Reloader } from "./reloader.ts";
+import { Reloader, stampsOf } from "./reloader.ts";
 
 /** Longer than the 60 s for which ingresses keep an idle connection, so that it is never we who close it under them. */
 const IDLE_CONNECTION_S = 120;
@@ -52,6 +52,8 @@ async function serve(options: CommonOptions): Promise<void> {
 
   const path = configPath(options);
   const loaded = await loadConfig(path);
+  // Taken now, so that a change during a slow start is seen.
+  const stamps = await stampsOf(loaded.files);
   const { config } = loaded;
   setSecrets(loaded.secrets);
   log.level = config.log.level;
@@ -62,7 +64,7 @@ async function serve(options: CommonOptions): Promise<void> {
   try {
     const { gateway, shelves, store } = assembly;
     const edge = new Edge(gateway, store);
-    reloader = new Reloader(path, loaded, gateway.context.metrics, async (next) => {
+    reloader = new Reloader(path, loaded, stamps, gateway.context.metrics, async (next) => {
       await assembly.reload(next);
       log.level = next.log.level;
       void edge.streams.revalidate();
@@ -87,9 +89,12 @@ async function serve(options: CommonOptions): Promise<void> {
     const signal = await stopping;
     observed.phase = "stopping";
     log.info({ signal }, "stopping");
+    // Only Ctrl-C ends the waiting: a wrapper that passes signals on can make one SIGTERM arrive twice.
+    const hurry = new AbortController();
+    process.on("SIGINT", () => hurry.abort());
     await reloader.stop();
-    // Ctrl-C comes from a person at a terminal, whom no load balancer follows; a second signal ends the waiting.
-    await Promise.race([drain(server, edge, assembly, signal === "SIGTERM"), signalled()]);
+    // Ctrl-C comes from a person at a terminal, whom no load balancer follows.
+    await drain(server, edge, assembly, { isBalanced: signal === "SIGTERM", hurry: hurry.signal });
   } finally {
     await assembly.close();
   }
