@@ -50,7 +50,7 @@ export class Edge {
     this.dialog = new Dialog(gateway, store.bus);
     this.#modern = new ModernEdge(gateway, this.streams);
     this.streamable = new StreamableEdge(gateway, this.dialog, this.streams, store);
-    this.#sse = new SseEdge(gateway, this.dialog, this.streams, store.bus);
+    this.#sse = new SseEdge(gateway, this.dialog, this.streams, store);
     this.#browserApp.use(
       cors({ origin: (origin) => origin, exposeHeaders: ["Mcp-Session-Id", "WWW-Authenticate"], maxAge: 600 }),
     );

@@ -39,6 +39,11 @@ export class EventStream {
     this.response = new Response(new ReadableStream(source, { highWaterMark: 0 }), { headers: HEADERS });
   }
 
+  /** Whether it takes no more events. */
+  get ending(): boolean {
+    return this.#ending;
+  }
+
   #write(text: string): void {
     if (this.#ending) return;
     this.#queue.push(text);

@@ -50,6 +50,7 @@ export class Streams {
       send: (text) => {
         const { streamBuffer, resultSize } = this.gateway.context.config.limits;
         // Replies come whole, so a stream that carries them may be a large one behind.
+        if (events.ending) return;
         if (events.backlog <= streamBuffer + (owner.busy ? resultSize : 0)) events.send(text);
         else {
           events.drop();
@@ -57,6 +58,8 @@ export class Streams {
         }
       },
       end: () => {
+        // Ending it again would restart the time that a stalled reader has left.
+        if (events.ending) return;
         if (owner.farewell) events.send(owner.farewell);
         events.end();
         server.timeout(request, READ_GRACE_S);

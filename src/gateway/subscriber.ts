@@ -28,6 +28,7 @@ export async function subscribable(context: Context, viewer: Viewer, uri: unknow
 /** One client's stream of changes: to lists, and to the resources that it watches. */
 export class Subscriber {
   readonly #watching = new Map<string, Watching | undefined>();
+  #closed = false;
 
   constructor(
     private readonly context: () => Context,
@@ -44,6 +45,7 @@ export class Subscriber {
 
   /** Answers why not, if the resource cannot be watched. Watching it again checks it again. */
   async watch(uri: string): Promise<RpcError | undefined> {
+    if (this.#closed) return undefined;
     if (!this.#watching.has(uri)) this.#watching.set(uri, undefined);
     let refusal: RpcError | undefined;
     try {
@@ -95,6 +97,7 @@ export class Subscriber {
   }
 
   close(): void {
+    this.#closed = true;
     for (const uri of this.uris) this.unwatch(uri);
     this.onClose();
   }

@@ -1,4 +1,6 @@
 import { within } from "../protocol/waiting.ts";
+import { log } from "../telemetry/log.ts";
+import { Parcels } from "./parcels.ts";
 import type { Bus } from "./store.ts";
 
 const ANSWER_WAIT_MS = 4000;
@@ -9,19 +11,24 @@ interface Packet<T> {
   body: T;
 }
 
-/** Short requests between replicas that want an answer, on one topic of the bus. */
+/** Requests between replicas that want a short answer soon, on one topic of the bus. */
 export class ReplicaCalls<Request, Answer> {
   readonly #waiting = new Map<number, (answer: { body: Answer }) => void>();
+  readonly #requests: Parcels<Packet<Request>>;
   #lastId = 0;
 
   constructor(
     private readonly bus: Bus,
-    private readonly topic: string,
+    topic: string,
     handle: (request: Request) => Answer | Promise<Answer>,
   ) {
-    bus.on<Packet<Request>>(topic, async ({ id, from, body }) => {
-      const packet: Packet<Answer> = { id, from: bus.replica, body: await handle(body) };
-      await bus.send(from, `${topic}-answer`, packet).catch(() => {});
+    this.#requests = new Parcels(bus, topic, async ({ id, from, body }) => {
+      try {
+        const packet: Packet<Answer> = { id, from: bus.replica, body: await handle(body) };
+        await bus.send(from, `${topic}-answer`, packet).catch(() => {});
+      } catch (err) {
+        log.error({ err, topic }, "a request from a replica could not be handled");
+      }
     });
     bus.on<Packet<Answer>>(`${topic}-answer`, (packet) => this.#waiting.get(packet.id)?.(packet));
   }
@@ -32,8 +39,7 @@ export class ReplicaCalls<Request, Answer> {
     const { promise, resolve } = Promise.withResolvers<{ body: Answer }>();
     this.#waiting.set(id, resolve);
     try {
-      if (!(await this.bus.send(replica, this.topic, { id, from: this.bus.replica, body } satisfies Packet<Request>)))
-        return "gone";
+      if (!(await this.#requests.send(replica, { id, from: this.bus.replica, body }))) return "gone";
       return (await within(ANSWER_WAIT_MS, promise)) ?? "silent";
     } catch {
       return "silent";

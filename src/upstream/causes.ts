@@ -5,7 +5,7 @@ const MAX_ABANDONED = 1000;
 
 /**
  * On SSE and stdio a question or a log line does not say which call it is for. It is given to a call only when no
- * other could have caused it, and a call that we gave up on may go on running, and asking, for a while.
+ * other could have caused it, and a call that we gave up on may go on running, and asking, for as long as any call may.
  */
 export class Causes {
   readonly #abandoned = new Map<number, { who: string; until: number }>();
@@ -16,7 +16,7 @@ export class Causes {
 
   abandoned({ id, request }: Exchange): void {
     if (!isInvocation(request.method)) return;
-    const until = Date.now() + (request.deadlines?.idleTimeout ?? 0);
+    const until = Date.now() + (request.deadlines?.timeout ?? 0);
     this.#forgetExpired();
     if (this.#abandoned.size < MAX_ABANDONED) this.#abandoned.set(id, { who: request.owner.who, until });
     else this.#untrackedUntil = until;
@@ -37,10 +37,16 @@ export class Causes {
   sole(): Exchange | undefined {
     const [only, another] = this.pending
       .values()
-      .filter((exchange) => isInvocation(exchange.request.method))
+      .filter(({ request }) => isInvocation(request.method))
       .take(2);
     if (!only || another || this.#untrackedUntil > Date.now()) return undefined;
+    const { who } = only.request.owner;
+    // A completion asks nothing, but it may log what another caller typed.
+    if (
+      this.pending.values().some(({ request }) => request.method === "completion/complete" && request.owner.who !== who)
+    )
+      return undefined;
     this.#forgetExpired();
-    return this.#abandoned.values().every(({ who }) => who === only.request.owner.who) ? only : undefined;
+    return this.#abandoned.values().every((abandoned) => abandoned.who === who) ? only : undefined;
   }
 }

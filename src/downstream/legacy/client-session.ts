@@ -1,7 +1,7 @@
 import type { LoggingLevel } from "@modelcontextprotocol/server";
 import { carriedCapabilities } from "../../protocol/client.ts";
 import { type JsonObject, objectOf } from "../../protocol/json.ts";
-import type { RpcError } from "../../protocol/messages.ts";
+import { Code, type RpcError } from "../../protocol/messages.ts";
 import { LEGACY_VERSIONS, NEWEST_LEGACY_VERSION } from "../../protocol/versions.ts";
 
 /** What a legacy client said in its handshake. */
@@ -24,6 +24,13 @@ export interface Keeper {
   setLevel(level: LoggingLevel): Promise<void>;
   /** Answers the upstream's refusal, if there is one. */
   setSubscribed(uri: string, subscribed: boolean): Promise<RpcError | undefined>;
+}
+
+export function tooManyWatched(limit: number): RpcError {
+  return {
+    code: Code.invalidParams,
+    message: `One session may watch at most ${limit} resources (limits.subscriptions).`,
+  };
 }
 
 /** A client's `clientInfo` may carry icons as data. Past this, only its name and version are kept. */

@@ -6,13 +6,14 @@ import { subscribable } from "../../gateway/subscriber.ts";
 import { isLogLevel } from "../../protocol/client.ts";
 import { type JsonObject, objectOf } from "../../protocol/json.ts";
 import { Code, errorReply, Notice, notificationText, quoted, type Reply, replyText } from "../../protocol/messages.ts";
+import type { Refusal } from "../../protocol/refusal.ts";
 import { Result } from "../../protocol/result.ts";
 import { SWITCHYARD } from "../../protocol/versions.ts";
 import type { Bus } from "../../store/store.ts";
 import type { Message, RequestMessage } from "../body.ts";
 import { unpack } from "../envelope.ts";
 import { Census } from "./census.ts";
-import type { ClientSession, Keeper } from "./client-session.ts";
+import { type ClientSession, type Keeper, tooManyWatched } from "./client-session.ts";
 import { type Answers, Questions } from "./questions.ts";
 import { type Run, Running } from "./running.ts";
 import { legacyReply } from "./translate.ts";
@@ -39,6 +40,18 @@ const NO_SESSION = errorReply(
   Code.invalidRequest,
   "This needs a session: send initialize, then its Mcp-Session-Id header.",
 );
+const CROWDED: Refusal = {
+  reason: "outcome_unknown",
+  text: "Stopped: the server asked a question while too many others wait for answers (limits.calls). The call may have run in part.",
+};
+const UNANSWERED: Refusal = {
+  reason: "timeout",
+  text: "Timed out: a question to the client was not answered in time (limits.questionTimeout), so the call was cancelled. It may have run in part.",
+};
+
+/** A legacy upstream's -32042 reaches a legacy client as the error that it was. */
+const asks = ({ result, untranslated }: Reply): boolean =>
+  result?.view.resultType === "input_required" && !untranslated;
 
 /** Speaks the revisions up to 2025-11-25 to a client, over either of their transports, and 2026-07-28 to the gateway. */
 export class Dialog {
@@ -140,12 +153,8 @@ export class Dialog {
         if (stop instanceof Stop) return stop.replyTo(method);
         throw stop;
       }
-      if (session.subscriptions.size >= limit && !session.subscriptions.has(uri)) {
-        return errorReply(
-          Code.invalidParams,
-          `One session may watch at most ${limit} resources (limits.subscriptions).`,
-        );
-      }
+      if (session.subscriptions.size >= limit && !session.subscriptions.has(uri))
+        return { error: tooManyWatched(limit) };
     }
     if (!keeper) return NO_SESSION;
     const error = await keeper.setSubscribed(uri, subscribed);
@@ -155,18 +164,19 @@ export class Dialog {
   /** One legacy request is as many rounds as the upstream has questions. */
   async #converse(turn: Turn, first: Call, run: Run): Promise<Reply> {
     let reply = await this.gateway.handle(first);
-    while (reply.result?.view.resultType === "input_required" && !reply.untranslated) {
-      const { inputRequests, requestState } = reply.result.exact();
-      const answers = await this.#ask(turn, objectOf(inputRequests), run);
-      if (!answers) return this.#unanswered(first, run);
-      const { inputResponses, unanswered } = answers;
-      reply = await this.gateway.handle({
-        ...first,
-        params: { ...first.params, inputResponses, requestState },
-        unanswered,
-      });
-    }
+    if (!asks(reply)) return reply;
+    while (asks(reply)) reply = await this.#nextRound(turn, first, run, objectOf(reply.result?.exact()));
+    // This client cannot retry a round that was refused, so a call that is still parked must not wait for it.
+    run.cancellation.cancel();
     return reply;
+  }
+
+  async #nextRound(turn: Turn, first: Call, run: Run, { inputRequests, requestState }: JsonObject): Promise<Reply> {
+    if (this.questions.size >= this.gateway.context.config.limits.calls) return refusalReply(first.method, CROWDED);
+    const answers = await this.#ask(turn, objectOf(inputRequests), run);
+    if (!answers) return refusalReply(first.method, UNANSWERED);
+    const { inputResponses, unanswered } = answers;
+    return this.gateway.handle({ ...first, params: { ...first.params, inputResponses, requestState }, unanswered });
   }
 
   async #ask({ session, send }: Turn, requests: JsonObject, run: Run): Promise<Answers | undefined> {
@@ -175,12 +185,5 @@ export class Dialog {
     return run.whileAsking(() =>
       this.questions.ask(session.id ?? "", requests, (text) => send(text, false), run.cancellation, ms),
     );
-  }
-
-  #unanswered({ method }: Call, run: Run): Reply {
-    run.cancellation.cancel();
-    const text =
-      "Timed out: a question to the client was not answered in time (limits.questionTimeout), so the call was cancelled. It may have run in part.";
-    return refusalReply(method, { reason: "timeout", text });
   }
 }

@@ -3,6 +3,7 @@ import { isObject, type JsonObject, objectOf, parseExact } from "../../protocol/
 import { Code, Notice, notificationText, type RequestId, type RpcError, requestText } from "../../protocol/messages.ts";
 import { randomId } from "../../protocol/random-id.ts";
 import { within } from "../../protocol/waiting.ts";
+import { Parcels } from "../../store/parcels.ts";
 import type { Bus } from "../../store/store.ts";
 import { legacyQuestion } from "./translate.ts";
 
@@ -31,9 +32,10 @@ function errorOf({ error }: JsonObject): RpcError {
 /** Puts an `input_required` to a legacy client as requests. Each id names this replica, so any can take the answer. */
 export class Questions {
   readonly #open = new Map<string, { session: string; answered(body: JsonObject): void }>();
+  readonly #answers: Parcels<Packet>;
 
   constructor(private readonly bus: Bus) {
-    bus.on<Packet>(TOPIC, ({ id, session, body }) => {
+    this.#answers = new Parcels(bus, TOPIC, ({ id, session, body }) => {
       const question = this.#open.get(id);
       if (question?.session === session) question.answered(parseExact(body) as JsonObject);
     });
@@ -76,12 +78,10 @@ export class Questions {
     };
   }
 
-  /** False if the replica that asked is gone. An answer to nothing is dropped, as JSON-RPC has it. */
+  /** False if the replica that asked cannot be reached. An answer to nothing is dropped, as JSON-RPC has it. */
   async answer(session: string, id: RequestId, body: JsonObject): Promise<boolean> {
     const replica = typeof id === "string" && /^([A-Za-z0-9]{1,64})-[\w-]{24}$/.exec(id)?.[1];
     if (!replica) return true;
-    return this.bus
-      .send(replica, TOPIC, { id, session, body: JSON.stringify(body) } satisfies Packet)
-      .catch(() => false);
+    return this.#answers.send(replica, { id, session, body: JSON.stringify(body) }).catch(() => false);
   }
 }

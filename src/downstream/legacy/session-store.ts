@@ -10,6 +10,8 @@ const TOPIC = "session";
 const SUBSCRIPTION = "sub:";
 /** A session in use renews its lifetime this often at most. */
 const RENEW_MS = 60_000;
+/** After an outage, the time that the other replicas get to write back the sessions which only they know. */
+const RECOVERY_MS = 2000;
 
 export type Change = Record<string, string | null>;
 
@@ -34,6 +36,8 @@ interface Cached {
   renewedAt: number;
   /** The store may know better, or may not know the session at all. */
   doubtful: boolean;
+  /** What has changed while the store was down. */
+  unsaved?: Change;
 }
 
 function sessionOf(id: string, fields: Fields): StoredSession {
@@ -60,7 +64,9 @@ export class SessionStore {
   /** Told when a session has changed or ended on another replica. */
   onRemoteChange: (id: string) => void = () => {};
   readonly #cache: BoundedMap<string, Cached>;
-  readonly #unsaved = new Set<string>();
+  /** Counts the notices of changes elsewhere, to tell whether one has crossed a read. */
+  #notices = 0;
+  #resumedAt = 0;
 
   constructor(
     private readonly store: Store,
@@ -68,12 +74,16 @@ export class SessionStore {
   ) {
     this.#cache = new BoundedMap(limits().sessions);
     store.bus.on<string>(TOPIC, (id) => {
+      this.#notices++;
       this.#cache.delete(id);
       this.onRemoteChange(id);
     });
     store.bus.onGap(() => {
-      for (const [, cached] of this.#cache) cached.doubtful = true;
-      for (const id of this.#unsaved) void this.find(id);
+      this.#resumedAt = Date.now();
+      for (const [id, cached] of [...this.#cache]) {
+        cached.doubtful = true;
+        if (cached.unsaved) void this.change(id, {});
+      }
     });
   }
 
@@ -81,21 +91,19 @@ export class SessionStore {
     return this.#cache.size;
   }
 
-  #remember(id: string, fields: Fields, saved: boolean): StoredSession {
+  #remember(id: string, fields: Fields, doubtful: boolean, unsaved?: Change): StoredSession {
     const session = sessionOf(id, fields);
-    this.#cache.set(id, { session, fields, renewedAt: Date.now(), doubtful: !saved });
-    if (saved) this.#unsaved.delete(id);
-    else if (this.#unsaved.size < this.#cache.capacity) this.#unsaved.add(id);
+    this.#cache.set(id, { session, fields, renewedAt: Date.now(), doubtful, unsaved });
     return session;
   }
 
-  async #save(id: string, fields: Fields): Promise<StoredSession> {
-    const saving = this.store.records.write(keyOf(id), fields, this.limits().sessionTimeout);
-    return this.#remember(id, fields, (await Promise.allSettled([saving]))[0].status === "fulfilled");
-  }
-
   create(caller: string, route: string | undefined, greeting: Greeting): Promise<StoredSession> {
-    return this.#save(randomId(), { caller, route: route ?? "", greeting: JSON.stringify(greeting) });
+    const id = randomId();
+    const fields = { caller, route: route ?? "", greeting: JSON.stringify(greeting) };
+    return this.store.records.write(keyOf(id), fields, this.limits().sessionTimeout).then(
+      () => this.#remember(id, fields, false),
+      () => this.#remember(id, fields, true, {}),
+    );
   }
 
   /** At once for a session in use. "unknowable" when only Redis could tell, and it is down. */
@@ -112,20 +120,26 @@ export class SessionStore {
     const { sessionTimeout } = this.limits();
     const known = this.#cache.get(id);
     const cached = known && Date.now() - known.renewedAt < sessionTimeout ? known : undefined;
-    if (cached && this.#unsaved.has(id) && this.store.up) return this.#save(id, changed(cached.fields, change));
+    const { records } = this.store;
+    const changes = { ...cached?.unsaved, ...change };
+    const notices = this.#notices;
+    let fields: Fields | undefined;
     try {
-      const fields = await this.store.records.update(keyOf(id), change, sessionTimeout);
-      if (fields) return this.#remember(id, fields, true);
+      fields = await records.update(keyOf(id), changes, sessionTimeout);
+      // Redis may have come back empty.
+      if (!fields && cached?.doubtful && this.#cache.get(id)) {
+        fields = changed(cached.fields, changes);
+        await records.write(keyOf(id), fields, sessionTimeout);
+      }
     } catch {
-      if (!cached) return "unknowable";
-      return Object.keys(change).length > 0
-        ? this.#remember(id, changed(cached.fields, change), false)
-        : cached.session;
+      const latest = cached && this.#cache.get(id);
+      if (!latest) return "unknowable";
+      if (Object.keys(change).length === 0) return latest.session;
+      return this.#remember(id, changed(latest.fields, change), true, { ...latest.unsaved, ...change });
     }
-    // Redis may have come back empty.
-    if (cached?.doubtful && this.#cache.get(id)) return this.#save(id, changed(cached.fields, change));
+    if (fields && !fields.ended) return this.#remember(id, fields, this.#notices !== notices);
     this.#cache.delete(id);
-    return undefined;
+    return !fields && Date.now() - this.#resumedAt < RECOVERY_MS ? "unknowable" : undefined;
   }
 
   async change(id: string, change: Change): Promise<StoredSession | undefined> {
@@ -139,10 +153,17 @@ export class SessionStore {
     return this.#fetch(id, {});
   }
 
-  async end(id: string): Promise<void> {
+  /** False while Redis is down. In Redis a mark stays, or a replica that missed the end would write the session back. */
+  async end(id: string): Promise<boolean> {
+    const { records, shared, bus } = this.store;
+    try {
+      if (shared) await records.write(keyOf(id), { ended: "1", greeting: null }, this.limits().sessionTimeout);
+      else await records.take(keyOf(id));
+    } catch {
+      return false;
+    }
     this.#cache.delete(id);
-    this.#unsaved.delete(id);
-    await this.store.records.take(keyOf(id)).catch(() => {});
-    await this.store.bus.broadcast(TOPIC, id);
+    await bus.broadcast(TOPIC, id);
+    return true;
   }
 }

@@ -5,9 +5,10 @@ import type { Caller } from "../../protocol/caller.ts";
 import { LIST_KINDS, notificationText, type RpcError } from "../../protocol/messages.ts";
 import { randomId } from "../../protocol/random-id.ts";
 import { ReplicaCalls } from "../../store/replica-calls.ts";
-import type { Bus } from "../../store/store.ts";
+import type { Store } from "../../store/store.ts";
 import { holdsOurCredential } from "../../upstream/credentials.ts";
 import { type Message, parseBody } from "../body.ts";
+import { hostnameOf, isLoopback } from "../gate.ts";
 import { Rejection } from "../rejection.ts";
 import type { LongStream, Streams } from "../streams.ts";
 import type { Visit } from "../visit.ts";
@@ -69,6 +70,7 @@ class Line implements Keeper {
   }
 
   async setSubscribed(uri: string, subscribed: boolean): Promise<RpcError | undefined> {
+    if (this.stream.events.ending) return undefined;
     const subscriber = this.listen();
     if (!subscribed) subscriber.unwatch(uri);
     const watching = subscribed ? subscriber.watch(uri) : undefined;
@@ -88,9 +90,9 @@ export class SseEdge {
     private readonly gateway: Gateway,
     private readonly dialog: Dialog,
     private readonly streams: Streams,
-    private readonly bus: Bus,
+    private readonly store: Store,
   ) {
-    this.#relay = new ReplicaCalls(bus, "sse", ({ id, caller, route, headers, text }) =>
+    this.#relay = new ReplicaCalls(store.bus, "sse", ({ id, caller, route, headers, text }) =>
       this.#accept(
         id,
         { caller, route, headers: new Headers(headers) },
@@ -100,18 +102,27 @@ export class SseEdge {
   }
 
   get(visit: Visit): Response {
-    const id = `${this.bus.replica}-${randomId()}`;
+    const id = `${this.store.bus.replica}-${randomId()}`;
     const line = new Line(this.gateway, this.streams, visit, id, () => this.#lines.delete(id));
     this.#lines.set(id, line);
-    line.stream.events.send(`${this.gateway.context.config.publicUrl ?? ""}${visit.path}?sessionId=${id}`, "endpoint");
+    line.stream.events.send(`${this.#baseFor(visit)}${visit.path}?sessionId=${id}`, "endpoint");
     return line.stream.events.response;
+  }
+
+  /** Clients refuse an endpoint on another origin, so one that came past the ingress, by a name of its own, gets a path. */
+  #baseFor({ headers }: Visit): string {
+    const { publicUrl } = this.gateway.context.config;
+    if (publicUrl === undefined) return "";
+    const hostname = hostnameOf(headers.get("host") ?? "");
+    const isPublic = isLoopback(hostname) || hostname === new URL(publicUrl).hostname || headers.has("x-forwarded-for");
+    return isPublic ? publicUrl : "";
   }
 
   async post(visit: Visit, id: string, text: string): Promise<Response> {
     const body = parseBody(text, this.gateway.context.config.limits);
     const replica = /^([A-Za-z0-9]{1,64})-[\w-]{24}$/.exec(id)?.[1];
     const accepted =
-      !replica || replica === this.bus.replica
+      !replica || replica === this.store.bus.replica
         ? this.#accept(id, visit, body)
         : await this.#passOn(replica, id, visit, text);
     if (!accepted)
@@ -121,6 +132,11 @@ export class SseEdge {
 
   /** Only what an upstream may be sent crosses Redis. */
   async #passOn(replica: string, id: string, { caller, route, headers: all }: Visit, text: string): Promise<boolean> {
+    if (!this.store.up) {
+      const message =
+        "Not run: this session's stream is on another replica, which cannot be reached while Redis is down.";
+      throw new Rejection(503, "store_down", message, { headers: { "retry-after": "2" } });
+    }
     const upstreams = Object.values(this.gateway.context.config.upstreams);
     const names = new Set([
       ...TRACE_HEADERS,

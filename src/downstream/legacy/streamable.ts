@@ -9,7 +9,7 @@ import { Rejection } from "../rejection.ts";
 import { Responder } from "../responder.ts";
 import type { LongStream, Streams } from "../streams.ts";
 import type { Visit } from "../visit.ts";
-import { type ClientSession, greetingOf, type Keeper } from "./client-session.ts";
+import { type ClientSession, greetingOf, type Keeper, tooManyWatched } from "./client-session.ts";
 import type { Dialog, Turn } from "./dialog.ts";
 import type { Run } from "./running.ts";
 import { levelChange, SessionStore, type StoredSession, streamChange, subscriptionChange } from "./session-store.ts";
@@ -26,6 +26,10 @@ function unknownSession(id: RequestId | null = null): Rejection {
     "Session not found. Send initialize, without Mcp-Session-Id, for a new one.",
     { id },
   );
+}
+
+function storeDown(what: string): Rejection {
+  return new Rejection(503, "store_down", `${what} while Redis is down.`, { headers: { "retry-after": "2" } });
 }
 
 /** Streamable HTTP of 2025, for clients with a session and for plain POSTs without one. */
@@ -83,13 +87,15 @@ export class StreamableEdge {
     const viewer = { caller, headers, route, session: stored?.id ?? claimed?.slice(0, 64) };
 
     for (const message of messages) {
-      if (message.kind !== "request" && !(await this.dialog.hear({ viewer, session }, message))) {
-        throw new Rejection(
-          410,
-          "replica_gone",
-          "The replica that asked this question has stopped, and its call with it.",
-        );
-      }
+      if (message.kind === "request") continue;
+      const isUnplaced = message.kind === "answer" && claimed !== null && !stored;
+      if (!isUnplaced && (await this.dialog.hear({ viewer, session }, message))) continue;
+      if (isUnplaced || !this.store.up) throw storeDown("An answer cannot reach the replica that asked");
+      throw new Rejection(
+        410,
+        "replica_gone",
+        "The replica that asked this question has stopped, and its call with it.",
+      );
     }
     if (requests.length === 0) return new Response(null, { status: 202 });
 
@@ -130,10 +136,7 @@ export class StreamableEdge {
       );
     }
     const session = this.#own(await this.sessions.find(id), visit);
-    if (!session)
-      throw new Rejection(503, "store_down", "Sessions cannot be read while Redis is down.", {
-        headers: { "retry-after": "2" },
-      });
+    if (!session) throw storeDown("Sessions cannot be read");
     return session;
   }
 
@@ -159,7 +162,7 @@ export class StreamableEdge {
 
   async delete(visit: Visit): Promise<Response> {
     const { id } = await this.#required(visit);
-    await this.sessions.end(id);
+    if (!(await this.sessions.end(id))) throw storeDown("A session cannot be ended");
     this.#feeds.get(id)?.stream.end();
     return new Response(null, { status: 200 });
   }
@@ -185,8 +188,14 @@ export class StreamableEdge {
   /** Waits for the replica that has the stream, so that an update right after the reply is not missed. */
   async setSubscribed(id: string, uri: string, subscribed: boolean): Promise<RpcError | undefined> {
     const session = await this.sessions.change(id, subscriptionChange(uri, subscribed));
-    const synced = session?.stream === undefined ? "gone" : await this.#syncs.ask(session.stream, { id, uri });
-    const refusal = typeof synced === "string" ? undefined : synced.body;
+    const limit = this.gateway.context.config.limits.subscriptions;
+    let refusal: RpcError | undefined;
+    // Requests that came together have each passed the check of the session as it was before them all.
+    if (subscribed && session && session.subscriptions.size > limit) refusal = tooManyWatched(limit);
+    else if (session?.stream !== undefined) {
+      const synced = await this.#syncs.ask(session.stream, { id, uri });
+      if (typeof synced !== "string") refusal = synced.body;
+    }
     if (refusal) await this.sessions.change(id, subscriptionChange(uri, false));
     return refusal;
   }

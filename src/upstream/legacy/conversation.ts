@@ -31,6 +31,8 @@ export class Conversation implements Listener, Resumable {
   #parked: Parked | undefined;
   #timer: Timer | undefined;
   #missing: JsonObject | undefined;
+  /** Of its URL questions. Word that one is complete comes late, so on a shared session it may be about another call. */
+  #elicitationIds: unknown[] | undefined;
 
   constructor(
     private readonly site: Site,
@@ -102,6 +104,9 @@ export class Conversation implements Listener, Resumable {
       return;
     }
     const { site } = this;
+    const elicitationId = question.params?.elicitationId;
+    if (elicitationId !== undefined)
+      this.#elicitationIds = [...(this.#elicitationIds ?? []), elicitationId].slice(-MAX_OPEN_QUESTIONS);
     this.#questions ??= new Map();
     this.#questions.set(`q${++this.#asked}`, question);
     this.#parked ??= site.parking.enter(site.name, this, site.limits().parkedCalls);
@@ -157,9 +162,9 @@ export class Conversation implements Listener, Resumable {
     if (method === Notice.progress) {
       const progressToken = call.meta?.progressToken;
       if (progressToken !== undefined) call.notify(method, { ...params, progressToken });
-    } else if (
-      method === Notice.log ? admitsLevel(call.client.logLevel, params.level) : method === Notice.elicitationComplete
-    ) {
+    } else if (method === Notice.log) {
+      if (admitsLevel(call.client.logLevel, params.level)) call.notify(method, params);
+    } else if (method === Notice.elicitationComplete && this.#elicitationIds?.includes(params.elicitationId)) {
       call.notify(method, params);
     }
   }

@@ -12,6 +12,8 @@ interface Subscription {
 /** `subscriptions/listen` for one resource, made of a legacy session's `resources/subscribe`. */
 export class Subscriptions {
   readonly #byUri = new Map<string, Subscription>();
+  /** Over HTTP, a subscribe could overtake the unsubscribe before it, and be undone by it. */
+  readonly #leaving = new Map<string, Promise<unknown>>();
 
   constructor(
     private readonly connection: Connection,
@@ -27,7 +29,7 @@ export class Subscriptions {
     const notifications = objectOf(call.params.notifications);
     const [uri = ""] = notifications.resourceSubscriptions as string[];
     const subscription = this.#byUri.get(uri) ?? {
-      subscribed: this.#ask("resources/subscribe", uri),
+      subscribed: Promise.resolve(this.#leaving.get(uri)).then(() => this.#ask("resources/subscribe", uri)),
       listeners: new Map(),
     };
     this.#byUri.set(uri, subscription);
@@ -43,7 +45,11 @@ export class Subscriptions {
       subscription.listeners.delete(call);
       if (subscription.listeners.size === 0) {
         this.#byUri.delete(uri);
-        this.#ask("resources/unsubscribe", uri).catch(() => {});
+        const leaving = Promise.allSettled([this.#ask("resources/unsubscribe", uri)]);
+        this.#leaving.set(
+          uri,
+          leaving.then(() => this.#leaving.delete(uri)),
+        );
       }
     }
   }

@@ -2,19 +2,39 @@ import { BoundedMap } from "../../protocol/bounded-map.ts";
 import { Cancellation } from "../../protocol/cancellation.ts";
 import { type JsonObject, parseExact } from "../../protocol/json.ts";
 import { randomId } from "../../protocol/random-id.ts";
+import { Parcels } from "../../store/parcels.ts";
 import type { Store } from "../../store/store.ts";
 import { LISTEN, type UpstreamCall, type UpstreamReply } from "../call.ts";
 import { asFailure, cancelled, Failure } from "../failure.ts";
-import { type Inbound, type Outbound, packOutcome, packRequest, unpackOutcome, unpackRequest } from "./packets.ts";
+import {
+  type Inbound,
+  type Outbound,
+  type Pulse,
+  packOutcome,
+  packRequest,
+  unpackOutcome,
+  unpackRequest,
+} from "./packets.ts";
 
 const PULSE_MS = 1000;
-const SILENCE_MS = 4000;
+/** Counted in our own beats, not in time, so that a stall of this process is not held against the other. */
+const MAX_SILENT_BEATS = 4;
 const MAX_PARKED = 10_000;
+/** Characters of one call's notifications that may wait for Redis. Further ones are dropped. */
+const MAX_NOTICE_BACKLOG = 4 * 1024 * 1024;
 
 interface Waiting {
   call: UpstreamCall;
-  heardAt: number;
+  /** Absent while the call is still being sent. */
+  silentBeats?: number;
   settle(outcome: UpstreamReply | Failure): void;
+}
+
+interface Serving {
+  from: string;
+  /** Absent once the call has its outcome, and that is on its way back. */
+  cancellation?: Cancellation;
+  endless: boolean;
 }
 
 /**
@@ -23,20 +43,25 @@ interface Waiting {
  */
 export class Forwarder {
   readonly #waiting = new Map<string, Waiting>();
-  readonly #serving = new Map<string, { from: string; cancellation: Cancellation; endless: boolean }>();
+  readonly #serving = new Map<string, Serving>();
   /** Rounds that ended in a question. Their client can still cancel the call. */
   readonly #parked = new BoundedMap<string, Cancellation>(MAX_PARKED);
+  readonly #out: Parcels<Outbound>;
+  readonly #back: Parcels<Inbound>;
   readonly #stops: (() => void)[];
 
   constructor(
     private readonly store: Store,
     private readonly runHere: (upstream: string, call: UpstreamCall) => Promise<UpstreamReply>,
   ) {
-    const pulse = setInterval(() => this.#pulse(), PULSE_MS).unref();
+    this.#out = new Parcels(store.bus, "call", (packet) => this.#serve(packet));
+    this.#back = new Parcels(store.bus, "call-back", (packet) => this.#hear(packet));
+    const beat = setInterval(() => this.#beat(), PULSE_MS).unref();
     this.#stops = [
-      store.bus.on<Outbound>("call", (packet) => this.#serve(packet)),
-      store.bus.on<Inbound>("call-back", (packet) => this.#hear(packet)),
-      () => clearInterval(pulse),
+      () => this.#out.close(),
+      () => this.#back.close(),
+      store.bus.on<Pulse>("call-pulse", (pulse) => this.#feel(pulse)),
+      () => clearInterval(beat),
     ];
   }
 
@@ -50,65 +75,93 @@ export class Forwarder {
     const { bus, up } = this.store;
     if (!up)
       throw new Failure("unreachable", "its session is on another replica, and Redis is down", Boolean(call.parked));
-    const envelope = { id: randomId(), from: bus.replica };
+    const id = randomId();
     const { promise, resolve: settle } = Promise.withResolvers<UpstreamReply | Failure>();
-    this.#waiting.set(envelope.id, { call, heardAt: Date.now(), settle });
+    const waiting: Waiting = { call, settle };
+    this.#waiting.set(id, waiting);
     try {
-      const packet: Outbound = { ...envelope, kind: "call", upstream, request: packRequest(call) };
+      const packet: Outbound = { id, from: bus.replica, kind: "call", upstream, request: packRequest(call) };
       // A publish that timed out may still arrive, so the pulse decides.
-      if (!(await bus.send(replica, "call", packet).catch(() => true))) return undefined;
+      if (!(await this.#out.send(replica, packet).catch(() => true))) return undefined;
+      waiting.silentBeats = 0;
       call.cancellation.onCancel(() => {
-        bus.send(replica, "call", { ...envelope, kind: "cancel" } satisfies Outbound).catch(() => {});
+        this.#tell(replica, id, "cancel");
         settle(cancelled(true));
       });
       const outcome = await promise;
       if (outcome instanceof Failure) throw outcome;
       return outcome;
     } finally {
-      this.#waiting.delete(envelope.id);
+      this.#waiting.delete(id);
     }
+  }
+
+  #tell(replica: string, id: string, kind: "cancel" | "unwanted"): void {
+    this.#out.send(replica, { id, from: this.store.bus.replica, kind }).catch(() => {});
   }
 
   #hear(packet: Inbound): void {
     const waiting = this.#waiting.get(packet.id);
-    if (!waiting) return;
-    waiting.heardAt = Date.now();
-    if (packet.kind === "notice") waiting.call.notify(packet.method, parseExact(packet.params) as JsonObject);
-    else if (packet.kind !== "alive") waiting.settle(unpackOutcome(packet));
+    if (packet.kind === "notice") waiting?.call.notify(packet.method, parseExact(packet.params) as JsonObject);
+    else waiting?.settle(unpackOutcome(packet));
   }
 
-  #sendBack(replica: string, packet: Inbound): void {
-    this.store.bus.send(replica, "call-back", packet).then(
-      (heard) => heard || this.#serving.get(packet.id)?.cancellation.cancel(),
-      () => {},
-    );
+  #feel({ from, ids }: Pulse): void {
+    for (const id of ids) {
+      const waiting = this.#waiting.get(id);
+      if (waiting) waiting.silentBeats &&= 0;
+      else this.#tell(from, id, "unwanted");
+    }
   }
 
   #serve(packet: Outbound): void {
-    const { id, from } = packet;
-    if (packet.kind === "cancel") {
-      (this.#serving.get(id)?.cancellation ?? this.#parked.get(id))?.cancel();
+    if (packet.kind === "call") {
+      void this.#run(packet);
       return;
     }
-    const cancellation = new Cancellation();
-    const notify = (method: string, params: JsonObject): void =>
-      this.#sendBack(from, { id, kind: "notice", method, params: JSON.stringify(params) });
-    const call = { ...unpackRequest(packet.request), cancellation, notify };
-    this.#serving.set(id, { from, cancellation, endless: call.method === LISTEN });
-    void this.runHere(packet.upstream, call)
-      .catch(asFailure)
-      .then((outcome) => {
-        this.#serving.delete(id);
-        if ("parked" in outcome && outcome.parked) this.#parked.set(id, cancellation);
-        this.#sendBack(from, packOutcome(id, outcome));
-      });
+    this.#serving.get(packet.id)?.cancellation?.cancel();
+    if (packet.kind === "cancel") this.#parked.get(packet.id)?.cancel();
   }
 
-  #pulse(): void {
-    for (const [id, { from }] of this.#serving) this.#sendBack(from, { id, kind: "alive" });
-    for (const { heardAt, settle } of this.#waiting.values()) {
-      if (Date.now() - heardAt > SILENCE_MS)
-        settle(new Failure("lost", "the Switchyard replica that ran the call went silent"));
+  async #run({ id, from, upstream, request }: Outbound & { kind: "call" }): Promise<void> {
+    const cancellation = new Cancellation();
+    const sendBack = async (packet: Inbound): Promise<void> => {
+      if (!(await this.#back.send(from, packet).catch(() => true))) cancellation.cancel();
+    };
+    let noticesSent: Promise<void> | undefined;
+    let backlog = 0;
+    const notify = (method: string, notice: JsonObject): void => {
+      if (backlog > MAX_NOTICE_BACKLOG) return;
+      const params = JSON.stringify(notice);
+      backlog += params.length;
+      noticesSent = Promise.all([noticesSent, sendBack({ id, kind: "notice", method, params })]).then(() => {
+        backlog -= params.length;
+      });
+    };
+    const call = { ...unpackRequest(request), cancellation, notify };
+    const serving: Serving = { from, cancellation, endless: call.method === LISTEN };
+    this.#serving.set(id, serving);
+    const outcome = await this.runHere(upstream, call).catch(asFailure);
+    serving.cancellation = undefined;
+    if ("parked" in outcome && outcome.parked) this.#parked.set(id, cancellation);
+    await noticesSent;
+    await sendBack(packOutcome(id, outcome));
+    this.#serving.delete(id);
+  }
+
+  #beat(): void {
+    const { bus } = this.store;
+    for (const [replica, calls] of Map.groupBy(this.#serving, ([, { from }]) => from)) {
+      bus.send(replica, "call-pulse", { from: bus.replica, ids: calls.map(([id]) => id) } satisfies Pulse).then(
+        (heard) => {
+          if (!heard) for (const [, { cancellation }] of calls) cancellation?.cancel();
+        },
+        () => {},
+      );
+    }
+    for (const waiting of this.#waiting.values()) {
+      if (waiting.silentBeats !== undefined && ++waiting.silentBeats > MAX_SILENT_BEATS)
+        waiting.settle(new Failure("lost", "the Switchyard replica that ran the call went silent"));
     }
   }
 

@@ -7,11 +7,18 @@ import { Failure } from "../failure.ts";
 export type Outbound = { id: string; from: string } & (
   | { kind: "call"; upstream: string; request: string }
   | { kind: "cancel" }
+  /** The answer to a pulse for a call that nobody waits for. Unlike `cancel`, it spares one that has been parked. */
+  | { kind: "unwanted" }
 );
+
+/** The calls that a replica is still running for another. */
+export interface Pulse {
+  from: string;
+  ids: string[];
+}
 
 /** The way back. */
 export type Inbound = { id: string } & (
-  | { kind: "alive" }
   | { kind: "notice"; method: string; params: string }
   | { kind: "reply"; result?: string; rest: string }
   | { kind: "failure"; failure: Pick<Failure, "kind" | "message" | "mayHaveRun" | "retryAfterMs"> }
