@@ -48,6 +48,8 @@ export async function drain(
   if (questions() + calls() > 0) log.warn({ calls: calls(), questions: questions() }, "ending what has not finished");
   await shelves.close();
   await until(() => gateway.inFlight === 0, Date.now() + FLUSH_MS);
+  edge.dialog.stop();
+  await until(() => edge.dialog.running.size === 0, Date.now() + FLUSH_MS);
   edge.streams.close();
   await until(() => server.pendingRequests === 0, Date.now() + FLUSH_MS);
   void server.stop(true);

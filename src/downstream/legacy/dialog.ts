@@ -48,6 +48,10 @@ const UNANSWERED: Refusal = {
   reason: "timeout",
   text: "Timed out: a question to the client was not answered in time (limits.questionTimeout), so the call was cancelled. It may have run in part.",
 };
+const STOPPED: Refusal = {
+  reason: "outcome_unknown",
+  text: "Outcome unknown: Switchyard had to stop while a question was open. The call may have run in part. Check its effect before you repeat it, or tell the user.",
+};
 
 /** A legacy upstream's -32042 reaches a legacy client as the error that it was. */
 const asks = ({ result, untranslated }: Reply): boolean =>
@@ -58,6 +62,7 @@ export class Dialog {
   readonly questions: Questions;
   readonly running: Running;
   readonly census = new Census();
+  #stopped = false;
 
   constructor(
     private readonly gateway: Gateway,
@@ -65,6 +70,12 @@ export class Dialog {
   ) {
     this.questions = new Questions(bus);
     this.running = new Running(bus);
+  }
+
+  /** At shutdown: gives up the questions that are still open, so that their calls are answered. */
+  stop(): void {
+    this.#stopped = true;
+    this.running.cancelAll();
   }
 
   /** For a notification or an answer. False if it could not be passed on to the replica that waits for it. */
@@ -174,7 +185,7 @@ export class Dialog {
   async #nextRound(turn: Turn, first: Call, run: Run, { inputRequests, requestState }: JsonObject): Promise<Reply> {
     if (this.questions.size >= this.gateway.context.config.limits.calls) return refusalReply(first.method, CROWDED);
     const answers = await this.#ask(turn, objectOf(inputRequests), run);
-    if (!answers) return refusalReply(first.method, UNANSWERED);
+    if (!answers) return refusalReply(first.method, this.#stopped ? STOPPED : UNANSWERED);
     const { inputResponses, unanswered } = answers;
     return this.gateway.handle({ ...first, params: { ...first.params, inputResponses, requestState }, unanswered });
   }

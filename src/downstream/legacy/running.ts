@@ -71,6 +71,11 @@ export class Running {
     return runs !== undefined;
   }
 
+  /** Unlike a client's own cancellation, this leaves each request its reply. */
+  cancelAll(): void {
+    for (const runs of this.#byKey.values()) for (const run of runs) run.cancellation.cancel();
+  }
+
   async cancel(key: string): Promise<void> {
     if (!this.#cancelHere(key)) await this.bus.broadcast(TOPIC, key);
   }
