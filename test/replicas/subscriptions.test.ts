@@ -1,0 +1,4 @@
+import { subscriptionCases } from "../eras/subscriptions.case.ts";
+import { startPair } from "../eras/support.ts";
+
+subscriptionCases(startPair);
