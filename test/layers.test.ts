@@ -1,0 +1,25 @@
+import { expect, test } from "bun:test";
+import { dirname, join } from "node:path";
+
+const SRC = join(import.meta.dir, "../src");
+const LAYERS = [
+  ["main.ts", "cli"],
+  ["downstream", "admin"],
+  ["gateway"],
+  ["catalog", "access", "budget"],
+  ["upstream"],
+  ["store", "telemetry", "config"],
+  ["protocol"],
+];
+
+const layerOf = (file) => LAYERS.findIndex((names) => names.includes(file.split("/")[0]));
+
+test("imports point down the layers, never up", async () => {
+  const imports = [];
+  for (const file of new Bun.Glob("**/*.ts").scanSync(SRC)) {
+    const source = await Bun.file(join(SRC, file)).text();
+    for (const [, path] of source.matchAll(/"(\.\.?\/[^"]+\.ts)"/g)) imports.push([file, join(dirname(file), path)]);
+  }
+  expect(imports.length).toBeGreaterThan(100);
+  expect(imports.filter(([from, to]) => layerOf(from) < 0 || layerOf(to) < layerOf(from))).toEqual([]);
+});
