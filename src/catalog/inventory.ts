@@ -68,15 +68,13 @@ async function fetchList(upstream: Upstream, owner: Owner, name: ListName, limit
     for (const item of objectsOf(page[name])) {
       if (seen.has(item[key])) continue;
       seen.add(item[key]);
+      const warn = (text: string): void => log.warn({ upstream: upstream.name, method, item: quoted(item[key]) }, text);
       try {
         if (typeof item[key] !== "string" || item[key] === "") throw new Error(`it has no ${key}`);
-        repair(item);
+        repair(item, warn);
         list.items.push(item);
       } catch (cause) {
-        log.warn(
-          { upstream: upstream.name, method, item: quoted(item[key]), cause: (cause as Error).message },
-          "left out of the list",
-        );
+        warn(`left out of the list: ${(cause as Error).message}`);
       }
     }
     size += result.text.length;

@@ -11,39 +11,46 @@ export class Refresher {
   /** Why the last fetch failed. */
   error: Error | undefined;
   fetchedAt = 0;
-  /** Settles when the fetch under way has something to show, or has failed. Absent when there is none. */
-  pending: Promise<void> | undefined;
+  /** The fetch under way, to its very end. */
   #running: Promise<void> | undefined;
+  /** The same fetch, until it first has something to show. */
+  #showing: Promise<void> | undefined;
+  /** The fetch that has been asked for and has not begun. While there is one, no other begins. */
   #queued: Promise<void> | undefined;
 
   constructor(private readonly fetch: Fetch) {}
 
-  /** Joins the fetch under way, or starts one. */
-  ensure(): Promise<void> {
-    return this.#running ? (this.pending ?? Promise.resolve()) : this.#run();
+  /** Settles when the latest fetch has something to show, or has failed. Absent when there is nothing to wait for. */
+  get pending(): Promise<void> | undefined {
+    return this.#queued ?? this.#showing;
   }
 
-  /** Resolves after a fetch that began no earlier than now. */
+  /** Joins the fetch under way, or starts one. */
+  ensure(): Promise<void> {
+    return this.#running || this.#queued ? Promise.resolve(this.pending) : this.#run();
+  }
+
+  /** Resolves after a fetch that began no earlier than now. Those who share that fetch get the same promise. */
   refresh(): Promise<void> {
-    if (!this.#running && !this.#queued) return this.#run();
-    this.#queued ??= (async () => {
-      const earliest = this.fetchedAt + GAP_MS;
-      await this.#running;
-      await Bun.sleep(Math.max(0, earliest - Date.now()));
-      this.#queued = undefined;
-      await this.ensure();
-    })();
-    this.pending = this.#queued;
+    this.#queued ??= this.#runNext();
     return this.#queued;
+  }
+
+  async #runNext(): Promise<void> {
+    await this.#running;
+    const early = this.fetchedAt + GAP_MS - Date.now();
+    if (early > 0) await Bun.sleep(Math.min(early, GAP_MS));
+    this.#queued = undefined;
+    await this.#run();
   }
 
   #run(): Promise<void> {
     const { promise, resolve } = Promise.withResolvers<void>();
     const shown = (): void => {
-      if (this.pending === promise) this.pending = undefined;
+      this.#showing = undefined;
       resolve();
     };
-    this.pending = promise;
+    this.#showing = promise;
     this.fetchedAt = Date.now();
     this.#running = this.fetch(this.inventory, (inventory) => {
       this.error = undefined;

@@ -1,5 +1,7 @@
+import { z } from "zod";
 import { isObject, isRawNumber, type JsonObject, objectsOf } from "../protocol/json.ts";
 import { mirroredParams } from "../protocol/mirrored-headers.ts";
+import { flawOf } from "./schema-flaws.ts";
 
 // Strict clients reject a whole list for one bad field. Each function here mends its item in place, or throws.
 
@@ -9,6 +11,12 @@ const isString = (value: unknown): boolean => typeof value === "string";
 const isBoolean = (value: unknown): boolean => typeof value === "boolean";
 const isNumber = (value: unknown): boolean => typeof value === "number" || isRawNumber(value);
 const isStrings = (value: unknown): boolean => Array.isArray(value) && value.every(isString);
+const isOneOf = (choices: unknown[]) => (value: unknown) => choices.includes(value);
+const isFraction = (value: unknown): boolean => {
+  const number = isRawNumber(value) ? Number(value.rawJSON) : value;
+  return typeof number === "number" && number >= 0 && number <= 1;
+};
+const TIME = z.iso.datetime({ offset: true });
 const hasAll = (key: string) => (value: unknown) =>
   Array.isArray(value) && value.every((item) => isObject(item) && isString(item[key]));
 
@@ -30,11 +38,11 @@ const ANNOTATIONS: Shape = {
   destructiveHint: isBoolean,
   idempotentHint: isBoolean,
   openWorldHint: isBoolean,
-  audience: isStrings,
-  priority: isNumber,
-  lastModified: isString,
+  audience: (value) => Array.isArray(value) && value.every(isOneOf(["user", "assistant"])),
+  priority: isFraction,
+  lastModified: (value) => TIME.safeParse(value).success,
 };
-const ICON: Shape = { mimeType: isString, sizes: isStrings, theme: isString };
+const ICON: Shape = { mimeType: isString, sizes: isStrings, theme: isOneOf(["light", "dark"]) };
 const ARGUMENT: Shape = { title: isString, description: isString, required: isBoolean };
 const SCHEMA: Shape = { properties: isObject, required: isStrings, $schema: isString };
 
@@ -46,7 +54,7 @@ function dropMisfits(item: unknown, shape: Shape): void {
 function repairItem(item: JsonObject): void {
   dropMisfits(item, ITEM);
   dropMisfits(item.annotations, ANNOTATIONS);
-  dropMisfits(item.execution, { taskSupport: isString });
+  dropMisfits(item.execution, { taskSupport: isOneOf(["required", "optional", "forbidden"]) });
   for (const icon of objectsOf(item.icons)) dropMisfits(icon, ICON);
   for (const argument of objectsOf(item.arguments)) dropMisfits(argument, ARGUMENT);
 }
@@ -62,7 +70,7 @@ function repairSchema(schema: JsonObject): void {
   );
 }
 
-export function repairTool(tool: JsonObject): void {
+export function repairTool(tool: JsonObject, warn: (text: string) => void): void {
   repairItem(tool);
   const schema = tool.inputSchema ?? {};
   if (!isObject(schema) || ![schema.type ?? "object"].flat().includes("object")) {
@@ -71,8 +79,13 @@ export function repairTool(tool: JsonObject): void {
   schema.type = "object";
   tool.inputSchema = schema;
   repairSchema(schema);
-  if (isObject(tool.outputSchema)) repairSchema(tool.outputSchema);
   mirroredParams(schema);
+  if (!isObject(tool.outputSchema)) return;
+  repairSchema(tool.outputSchema);
+  const flaw = flawOf(tool.outputSchema);
+  if (flaw === undefined) return;
+  delete tool.outputSchema;
+  warn(`listed without its outputSchema: ${flaw}`);
 }
 
 export const repairPrompt = repairItem;

@@ -13,6 +13,8 @@ import { Refresher } from "./refresher.ts";
 const MAX_OWN_LISTS = 2000;
 const MAX_INTERNED = 16;
 const MIN_REFRESH_MS = 1000;
+/** How long a notice for everyone waits for the list of the caller on whose session it came. */
+const OWN_WAIT_MS = 1000;
 
 export interface ShelfEvents {
   /** The shared inventory is another one. */
@@ -26,6 +28,8 @@ export interface ShelfEvents {
 interface Own {
   owner: Owner;
   refresher: Refresher;
+  /** Its owner has been answered before its first list came, and so must hear of that list. */
+  missed?: boolean;
 }
 
 function differing(before: Inventory | undefined, after: Inventory): ListKind[] {
@@ -95,10 +99,12 @@ export class Shelf {
 
   /** Waits, for at most `ms`, for a fetch that would change what this owner sees. */
   async settle(owner: Owner, ms: number): Promise<void> {
-    const refresher = (owner.personal ? this.#ownOf(owner) : this.#own.get(owner.key))?.refresher;
+    const own = owner.personal ? this.#ownOf(owner) : this.#own.get(owner.key);
+    const refresher = own?.refresher;
     if (refresher && this.#isStale(refresher)) void refresher.ensure();
     const pending = refresher?.pending ?? (owner.personal ? undefined : this.#shared.pending);
     if (pending) await within(ms, pending);
+    if (own && !own.refresher.inventory) own.missed = true;
   }
 
   hasOwn(owner: Owner): boolean {
@@ -125,15 +131,16 @@ export class Shelf {
 
   #ownOf(owner: Owner): Own {
     const known = this.#own.get(owner.key);
-    if (known) return known;
+    // A token that was traded upstream may have expired since, so the latest one is used.
+    if (known) return Object.assign(known, { owner });
     const refresher = new Refresher(async (previous, publish) => {
       await fetchInventory(this.upstream, own.owner, this.around.limits(), previous, (inventory) => {
-        const before = refresher.inventory;
+        const before = refresher.inventory ?? (owner.personal ? undefined : this.shared);
         publish(this.#intern(inventory));
-        if (before) this.#announce(differing(before, inventory), owner.key);
+        if (before || own.missed) this.#announce(differing(before, inventory), owner.key);
       });
     });
-    const own = { owner, refresher };
+    const own: Own = { owner, refresher };
     this.#own.set(owner.key, own);
     return own;
   }
@@ -149,12 +156,12 @@ export class Shelf {
     const hasSession = owner?.key && (owner.personal || this.upstream.status.era === "legacy");
     const own = hasSession ? this.#ownOf(owner).refresher.refresh() : undefined;
     const refresh = this.#shared.refresh();
-    if (this.#noticed.get(kind) === refresh && !own) return;
+    if (this.#noticed.get(kind) === refresh) return;
     this.#noticed.set(kind, refresh);
-    await Promise.all([refresh, own]);
-    const isLatest = this.#noticed.get(kind) === refresh;
-    if (isLatest) this.#noticed.delete(kind);
-    if (!this.#stopped) this.events.announce(this, [kind], isLatest || !own ? undefined : owner?.key);
+    // An own list that comes later than this announces itself.
+    await Promise.all([refresh, own && within(OWN_WAIT_MS, own)]);
+    if (this.#noticed.get(kind) === refresh) this.#noticed.delete(kind);
+    if (!this.#stopped) this.events.announce(this, [kind]);
   }
 
   async #fetchShared(previous: Inventory | undefined, publish: (inventory: Inventory) => void): Promise<void> {

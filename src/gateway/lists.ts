@@ -41,8 +41,18 @@ export function cacheHints({ authenticator }: Context, sources: Source[]): JsonO
 const byText = (a: string, b: string): number => (a < b ? -1 : Number(a > b));
 
 /** What the route serves, before access rules. Namespaced items are sorted; others keep the upstream's order. */
-export function entriesOf({ catalog }: Context, { route }: Viewer, sources: Source[], kind: EntryKind): Listed[] {
-  const taken = new Set<string>();
+export function entriesOf(
+  { catalog, config }: Context,
+  { route }: Viewer,
+  sources: Source[],
+  kind: EntryKind,
+): Listed[] {
+  // An upstream without a prefix, such as another Switchyard, may have a tool with the name of one of ours.
+  const ours = [
+    ...(config.budgets.length > 0 ? [BUDGET_TOOL] : []),
+    ...(config.toolSearch ? [SEARCH_TOOL, CALL_TOOL] : []),
+  ];
+  const taken = new Set(kind === "tools" ? ours.map(({ name }) => name) : []);
   return sources.flatMap(({ listing, uris }) => {
     if (!listing) return [];
     const isServed = ({ exposed, upstream }: Entry): boolean =>
