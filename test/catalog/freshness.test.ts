@@ -1,0 +1,124 @@
+import { afterEach, expect, test } from "bun:test";
+import { Refresher } from "../../src/catalog/refresher.ts";
+import { connect, refusalOf, textOf } from "../support/clients.ts";
+import { startProxy } from "../support/proxy.ts";
+import { callTool, rpc } from "../support/rpc.ts";
+import { cleanUp } from "../support/scratch.ts";
+import { startUpstream, text, UPSTREAM_KINDS } from "../support/upstream.ts";
+import { until } from "../support/wait.ts";
+import { hearing, listen, named, tool, toolNames } from "./support.ts";
+
+afterEach(cleanUp);
+
+const CHANGED = "notifications/tools/list_changed";
+
+test.each(UPSTREAM_KINDS)("a %s upstream's notice refreshes the list before subscribers hear it", async (kind) => {
+  const upstream = startUpstream(kind, { tools: named("a") });
+  const { url } = await startProxy({ upstreams: { up: { url: upstream.url } } });
+  const [{ heard }, client] = await Promise.all([listen(url), connect("sse", url), hearing(upstream)]);
+
+  Object.assign(upstream.tools, named("b"));
+  upstream.broadcast(CHANGED);
+  await until(() => heard().length > 0 && client.notices.length > 0);
+  expect(await toolNames(url)).toEqual(["up__a", "up__b"]);
+  expect(heard()).toHaveLength(1);
+
+  // The list looks the same this time.
+  upstream.broadcast(CHANGED);
+  await until(() => heard().length === 2);
+
+  upstream.tools.a = (_, call) => {
+    Object.assign(upstream.tools, named("c"));
+    call.notify(CHANGED);
+    return text("grown");
+  };
+  await callTool(url, "up__a");
+  expect(textOf(await callTool(url, "up__c"))).toBe("c");
+  await until(() => heard().length === 3);
+});
+
+test("a storm of notices costs few fetches, and its last change is not lost", async () => {
+  const upstream = startUpstream("modern");
+  const { url } = await startProxy({ upstreams: { up: { url: upstream.url } } });
+  await hearing(upstream);
+  const began = Date.now();
+  for (let count = 1; count <= 100; count++) {
+    Object.assign(upstream.tools, named(`t${count}`));
+    upstream.broadcast(CHANGED);
+    await Bun.sleep(3);
+  }
+  await until(async () => (await toolNames(url)).length === 100);
+  expect(upstream.calls("tools/list").length).toBeLessThan(4 + (Date.now() - began) / 200);
+});
+
+test("a refresh is never answered by a fetch that began before it", async () => {
+  const fetches = [];
+  const refresher = new Refresher(() => new Promise((end) => fetches.push(end)));
+  refresher.ensure();
+  const first = refresher.refresh();
+  fetches[0]();
+  await Bun.sleep(0);
+  refresher.ensure();
+  const begun = fetches.length;
+  const second = refresher.refresh();
+  await until(() => {
+    for (const end of fetches) end();
+    return Bun.peek.status(first) === "fulfilled" && Bun.peek.status(second) === "fulfilled";
+  });
+  expect(fetches.length).toBeGreaterThan(begun);
+});
+
+test("lists come from memory, and a dead upstream keeps its last one until it is back", async () => {
+  const upstream = startUpstream("sse", { tools: named("a") });
+  const proxy = await startProxy({ upstreams: { up: { url: upstream.url } } });
+  for (let count = 0; count < 5; count++) await toolNames(proxy.url);
+  expect(upstream.calls("tools/list")).toHaveLength(1);
+
+  const { heard } = await listen(proxy.url);
+  upstream.stop();
+  await until(async () => (await proxy.metric("switchyard_upstream_up")) === 0);
+  expect(await toolNames(proxy.url)).toEqual(["up__a"]);
+  expect(refusalOf(await callTool(proxy.url, "up__a")).reason).toBe("unavailable");
+
+  Object.assign(upstream.tools, named("b"));
+  upstream.start();
+  await until(() => heard().length > 0);
+  expect(await toolNames(proxy.url)).toEqual(["up__a", "up__b"]);
+});
+
+test("upstreams that hang or start late hold up no other, and appear when they answer", async () => {
+  const release = Promise.withResolvers();
+  const hung = startUpstream("modern", { tools: named("a"), intercept: () => release.promise });
+  const late = startUpstream("legacy", { tools: named("a") });
+  const good = startUpstream("modern", { tools: named("a") });
+  late.stop();
+  const upstreams = { hung: { url: hung.url }, late: { url: late.url }, good: { url: good.url } };
+  const { url } = await startProxy({ upstreams }, { ready: false });
+  expect(textOf(await callTool(url, "good__a"))).toBe("a");
+  expect(await toolNames(url)).toEqual(["good__a"]);
+  expect(refusalOf(await callTool(url, "late__a")).reason).toBe("unavailable");
+  expect((await rpc(url, "tools/call", { name: "good__b" })).error.code).toBe(-32602);
+
+  const { heard } = await listen(url);
+  release.resolve();
+  late.start();
+  await until(() => heard().length === 2);
+  expect(await toolNames(url)).toEqual(["hung__a", "late__a", "good__a"]);
+});
+
+test("a list is fetched again when its ttlMs or the refresh setting runs out, and outlasts a failed fetch", async () => {
+  let tools = [tool("a")];
+  const answer = (rest) => ({ "tools/list": () => (tools ? { tools, ...rest } : Promise.reject(new Error("broken"))) });
+  const hinted = startUpstream("modern", { methods: answer({ ttlMs: 1000, cacheScope: "public" }) });
+  const silent = startUpstream("legacy", { methods: answer({}) });
+  const { url } = await startProxy({ upstreams: { x: { url: hinted.url }, y: { url: silent.url, refresh: "300ms" } } });
+  expect((await rpc(`${url}/x`, "tools/list")).result).toMatchObject({ ttlMs: 1000, cacheScope: "public" });
+  expect((await rpc(url, "tools/list")).result.ttlMs).toBe(0);
+
+  tools = undefined;
+  const before = silent.calls("tools/list").length;
+  await until(() => silent.calls("tools/list").length > before + 1);
+  expect(await toolNames(url)).toEqual(["x__a", "y__a"]);
+  tools = [tool("b")];
+  await until(async () => (await toolNames(url)).join() === "x__b,y__b");
+});

@@ -1,0 +1,80 @@
+import { afterEach, expect, test } from "bun:test";
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { startChild } from "../support/child.ts";
+import { MAIN, runCli, writeConfig } from "../support/proxy.ts";
+import { cleanUp, scratchDir } from "../support/scratch.ts";
+import { startUpstream, text } from "../support/upstream.ts";
+import { until } from "../support/wait.ts";
+import { run, runJson } from "./support.ts";
+
+afterEach(cleanUp);
+
+const COMMANDS = ["serve", "check", "tools", "call", "key", "usage", "suspend", "lock"];
+
+test("--help names every command, and each has its own", async () => {
+  const [all, ...each] = await Promise.all([[], ...COMMANDS].map((name) => runCli([name, "--help"].flat())));
+  expect(all.stdout.match(/(?<=^ {2})[a-z]+/gm)).toEqual([...COMMANDS, "help"]);
+  for (const help of each) expect(help).toMatchObject({ code: 0, stdout: expect.stringContaining("--json") });
+});
+
+test.each(["check", "tools", "call x", "lock"])(
+  "%s gives a bad config's problems as JSON, and exits 2",
+  async (line) => {
+    const file = writeConfig({ upstreams: { a: { url: "nowhere" } }, budgest: [] });
+    const { code, json } = await runJson(file, ...line.split(" "));
+    expect(code).toBe(2);
+    expect(json.ok).toBe(false);
+    expect(json.problems).toHaveLength(2);
+    expect(json.problems[0]).toMatchObject({ file, line: expect.any(Number), path: "upstreams.a.url" });
+  },
+);
+
+function withChild() {
+  const notes = join(scratchDir(), "notes");
+  const child = { command: process.execPath, args: [join(import.meta.dir, "stdio-server.ts"), notes] };
+  const lines = () => (existsSync(notes) ? readFileSync(notes, "utf8").trim().split("\n") : []);
+  const isRunning = (pid) => {
+    try {
+      return process.kill(Number(pid), 0);
+    } catch {
+      return false;
+    }
+  };
+  const running = () => lines().filter((line) => line !== "called" && isRunning(line));
+  return { file: writeConfig({ upstreams: { child } }), lines, running };
+}
+
+test.each(["check --connect", "tools", "lock"])("%s leaves no child behind, and logs nothing", async (line) => {
+  const { file, lines, running } = withChild();
+  expect(await run(file, ...line.split(" "))).toMatchObject({ code: 0, stderr: "" });
+  expect(lines()).toHaveLength(1);
+  expect(running()).toEqual([]);
+});
+
+test.each(["check", "call other__tool"])("%s starts no child that it does not need", async (line) => {
+  const { file, lines } = withChild();
+  await run(file, ...line.split(" "));
+  expect(lines()).toEqual([]);
+});
+
+test("Ctrl-C ends a call and its child, and the call is still recorded", async () => {
+  const { file, lines, running } = withChild();
+  const command = startChild([process.execPath, MAIN, "call", "child__hang", "--config", file]);
+  await until(() => lines().includes("called"));
+  expect(running()).toHaveLength(1);
+  command.signal("SIGINT");
+  expect(await command.exited).toBe(1);
+  expect(running()).toEqual([]);
+  expect(command.output.stderr).toContain('"outcome":"cancelled"');
+});
+
+test.each(["", "2>&1"])("a large result is whole on a slow pipe %s", async (redirect) => {
+  const size = 3_000_000;
+  const upstream = startUpstream("modern", { tools: { big: () => text("x".repeat(size)) } });
+  const file = writeConfig({ upstreams: { up: { url: upstream.url } }, audit: { file: false } });
+  const script = `"$@" ${redirect} | { head -c 1 >/dev/null; sleep 2.5; wc -c; }`;
+  const shell = startChild(["sh", "-c", script, "sh", process.execPath, MAIN, "call", "up__big", "--config", file]);
+  await shell.exited;
+  expect(Number(shell.output.stdout)).toBeGreaterThanOrEqual(size);
+});
