@@ -26,9 +26,10 @@ async function startService(proxies) {
 }
 
 test.each([
-  ["a connection for each request", startBalancer],
-  ["connections that are kept alive", startService],
-])("a rolling restart under load fails no call, with %s", async (_, balance) => {
+  ["a connection for each request", startBalancer, "per-caller"],
+  ["connections that are kept alive", startService, "per-caller"],
+  ["sticky sessions", startBalancer, "sticky"],
+])("a rolling restart under load fails no call, with %s", async (_, balance, sessions) => {
   const runs = [];
   const work = async ({ n }) => {
     runs.push(n);
@@ -37,7 +38,7 @@ test.each([
   };
   const config = {
     upstreams: Object.fromEntries(
-      UPSTREAM_KINDS.map((kind) => [kind, { url: startUpstream(kind, { tools: { work } }).url }]),
+      UPSTREAM_KINDS.map((kind) => [kind, { url: startUpstream(kind, { tools: { work } }).url, sessions }]),
     ),
     redis: { url: (await startRedis()).url, timeout: "5s" },
     shutdownDelay: "1500ms",
