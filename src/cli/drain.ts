@@ -34,6 +34,7 @@ export async function drain(
   edge.draining = true;
   if (isBalanced) await until(() => false, Date.now() + shutdownDelay, hurry);
   const began = Date.now();
+  shelves.forwarder.leaving = true;
   // Any call may yet ask a question, and without a shared store no other replica could take the answer.
   const needsPort = (): boolean => questions() > 0 || (!store.shared && calls() > 0);
   await until(() => !needsPort(), began + shutdownGrace * ANSWER_SHARE, hurry);

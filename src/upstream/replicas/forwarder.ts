@@ -27,7 +27,7 @@ interface Waiting {
   call: UpstreamCall;
   /** Absent while the call is still being sent. */
   silentBeats?: number;
-  settle(outcome: UpstreamReply | Failure): void;
+  settle(outcome: UpstreamReply | Failure | undefined): void;
 }
 
 interface Serving {
@@ -42,6 +42,8 @@ interface Serving {
  * each side soon learns if the other has died. A call is published once and never again.
  */
 export class Forwarder {
+  /** Set at shutdown: new calls are turned back, so that their sender takes the session over. Answers still come in. */
+  leaving = false;
   readonly #waiting = new Map<string, Waiting>();
   readonly #serving = new Map<string, Serving>();
   /** Rounds that ended in a question. Their client can still cancel the call. */
@@ -70,13 +72,13 @@ export class Forwarder {
     return [...this.#serving.values()].filter(({ endless }) => !endless).length;
   }
 
-  /** Undefined if that replica is not listening, in which case nothing was sent to anyone. */
+  /** Undefined if that replica is not listening or is leaving, in which case no upstream was called. */
   async forward(replica: string, upstream: string, call: UpstreamCall): Promise<UpstreamReply | undefined> {
     const { bus, up } = this.store;
     if (!up)
       throw new Failure("unreachable", "its session is on another replica, and Redis is down", Boolean(call.parked));
     const id = randomId();
-    const { promise, resolve: settle } = Promise.withResolvers<UpstreamReply | Failure>();
+    const { promise, resolve: settle } = Promise.withResolvers<UpstreamReply | Failure | undefined>();
     const waiting: Waiting = { call, settle };
     this.#waiting.set(id, waiting);
     try {
@@ -103,7 +105,7 @@ export class Forwarder {
   #hear(packet: Inbound): void {
     const waiting = this.#waiting.get(packet.id);
     if (packet.kind === "notice") waiting?.call.notify(packet.method, parseExact(packet.params) as JsonObject);
-    else waiting?.settle(unpackOutcome(packet));
+    else waiting?.settle(packet.kind === "leaving" ? undefined : unpackOutcome(packet));
   }
 
   #feel({ from, ids }: Pulse): void {
@@ -139,6 +141,7 @@ export class Forwarder {
       });
     };
     const call = { ...unpackRequest(request), cancellation, notify };
+    if (this.leaving && !call.parked) return sendBack({ id, kind: "leaving" });
     const serving: Serving = { from, cancellation, endless: call.method === LISTEN };
     this.#serving.set(id, serving);
     const outcome = await this.runHere(upstream, call).catch(asFailure);

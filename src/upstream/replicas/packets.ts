@@ -20,6 +20,7 @@ export interface Pulse {
 /** The way back. */
 export type Inbound = { id: string } & (
   | { kind: "notice"; method: string; params: string }
+  | { kind: "leaving" }
   | { kind: "reply"; result?: string; rest: string }
   | { kind: "failure"; failure: Pick<Failure, "kind" | "message" | "mayHaveRun" | "retryAfterMs"> }
 );
