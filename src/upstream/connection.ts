@@ -49,6 +49,11 @@ function replyOf(message: JsonObject, text: string): Reply | undefined {
   return errorReply(Code.internalError, "The upstream answered with a malformed error.", error);
 }
 
+/** Our ids and progress tokens are numbers, which some servers give back as text. NaN for anything else. */
+function ourId(value: unknown): number {
+  return typeof value === "number" || typeof value === "string" ? Number(value) : Number.NaN;
+}
+
 /** JSON-RPC over one wire: requests are multiplexed under our own ids and progress tokens. */
 export class Connection implements Inbox {
   readonly wire: Wire;
@@ -146,7 +151,7 @@ export class Connection implements Inbox {
     }
     const reply = replyOf(message, text);
     if (!reply) return false;
-    const id = Number(message.id ?? Number.NaN);
+    const id = ourId(message.id);
     const exchange = Number.isNaN(id) ? reply.error && (origin ?? this.#probe()) : this.#pending.get(id);
     if (!exchange) this.causes.acquit(id);
     // A reply on one request's stream never settles another request, which may be another caller's.
@@ -170,7 +175,7 @@ export class Connection implements Inbox {
       this.peer?.notice(method, params, origin ?? this.#pending.get(objectOf(params._meta)[Meta.subscriptionId]));
       return;
     }
-    const exchange = this.#pending.get(Number(params.progressToken));
+    const exchange = this.#pending.get(ourId(params.progressToken));
     if (!exchange || (origin && origin !== exchange)) return;
     exchange.progressed();
     exchange.listener.notify?.(method, params);

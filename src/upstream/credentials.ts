@@ -1,6 +1,8 @@
 import type { UpstreamConfig } from "../config/schema.ts";
 import { ANONYMOUS, type Caller } from "../protocol/caller.ts";
-import { digest } from "../protocol/json.ts";
+import { digest, parseExact } from "../protocol/json.ts";
+import type { RpcError } from "../protocol/messages.ts";
+import { scrubWith } from "../telemetry/redact.ts";
 import type { Owner } from "./call.ts";
 import { Failure } from "./failure.ts";
 import { TokenError, Tokens } from "./tokens.ts";
@@ -74,6 +76,13 @@ export class Credentials {
       if (!(error instanceof TokenError)) throw error;
       throw new Failure(error.denied ? "denied" : "rejected", `no token could be had for it: ${error.message}`);
     }
+  }
+
+  /** A server's error may repeat the credential that it was sent. */
+  conceal(error: RpcError, owner: Owner): RpcError {
+    const token = this.#tokens?.held(owner.subjectToken);
+    const text = JSON.stringify(error, (_, value) => (typeof value === "string" ? scrubWith(value, token) : value));
+    return parseExact(text) as RpcError;
   }
 
   /** Forgets a token that the upstream refused. True if a new one can be fetched. */

@@ -11,7 +11,7 @@ import { SseWire } from "./wire/sse.ts";
 import { StdioWire } from "./wire/stdio.ts";
 import type { Transport } from "./wire/wire.ts";
 
-export interface Verdict {
+interface Guess {
   transport: Transport;
   era: Era;
 }
@@ -19,31 +19,34 @@ export interface Verdict {
 /** How long a guess gets while others wait their turn. One that stays silent gets the full time afterwards. */
 const GUESS_MS = 3000;
 
-const GUESSES: Verdict[] = [
+const URL_GUESSES: Guess[] = [
   { transport: "http", era: "modern" },
   { transport: "http", era: "legacy" },
   { transport: "sse", era: "legacy" },
+];
+const COMMAND_GUESSES: Guess[] = [
   { transport: "stdio", era: "modern" },
   { transport: "stdio", era: "legacy" },
 ];
 
 /** Finds out what an upstream speaks, and connects to it. */
 export class Prober {
-  /** What it spoke last time. */
-  verdict: Verdict | undefined;
+  /** What the config's pins leave open, newest first. */
+  readonly #guesses: Guess[];
+  /**
+   * The right guess, where a wrong one made the upstream hang or exit. Otherwise each probe starts afresh, which is
+   * how an upgraded server is noticed.
+   */
+  #remembered: Guess | undefined;
 
   constructor(
     private readonly site: Site,
     private readonly endpoint: Endpoint | undefined,
-  ) {}
-
-  #dial({ transport, era }: Verdict, owner: Owner): Connection {
-    const { site, endpoint } = this;
-    return site.connect((inbox) => {
-      if (!endpoint) return new StdioWire(site.name, site.config, site.limits, inbox);
-      if (transport === "sse") return new SseWire(endpoint, inbox, owner, site.config.endpointPrefix);
-      return era === "modern" ? new ModernHttpWire(endpoint, inbox) : new LegacyHttpWire(endpoint, inbox);
-    }, owner);
+  ) {
+    const { transport, protocol } = site.config;
+    this.#guesses = (endpoint ? URL_GUESSES : COMMAND_GUESSES).filter(
+      (guess) => ["auto", guess.era].includes(protocol) && ["auto", guess.transport].includes(transport),
+    );
   }
 
   /** One more session with an upstream that is known to be legacy. */
@@ -51,60 +54,68 @@ export class Prober {
     return new Session(this.site, this.#dial({ transport, era: "legacy" }, owner), this.site.config.connectTimeout);
   }
 
-  #guesses(): Verdict[] {
-    const { transport, protocol } = this.site.config;
-    const allowed = GUESSES.filter(
-      (guess) =>
-        (protocol === "auto" || protocol === guess.era) &&
-        (this.endpoint
-          ? guess.transport !== "stdio" && (transport === "auto" || transport === guess.transport)
-          : guess.transport === "stdio"),
-    );
-    // Over HTTP a wrong guess costs a moment, and starting afresh is how an upgraded server is noticed.
-    const remembered = this.verdict && this.#slow ? [this.verdict] : [];
-    return [...new Set([...remembered, ...allowed])];
-  }
-
-  /** Whether a wrong guess has made this upstream hang or exit. */
-  #slow = false;
-
+  /** Rejects with a `Failure` when no guess is right. */
   async connect(owner: Owner): Promise<Link> {
-    this.endpoint?.forgetRedirect();
     const { connectTimeout } = this.site.config;
-    const queue = this.#guesses();
-    const hurried = new Set<Verdict>();
+    const order = new Set(this.#remembered ? [this.#remembered, ...this.#guesses] : this.#guesses);
+    const turns = [...order].map((guess) => ({ guess, ms: this.#firstWait(guess) }));
     const failures: Failure[] = [];
-    let child: Connection | undefined;
-    for (let guess = queue.shift(); guess; guess = queue.shift()) {
-      // A child may be slow to start, and killing it helps nobody; only the discovery that old ones ignore is hurried.
-      const mayIgnore = guess.transport !== "stdio" || (guess.era === "modern" && guess !== this.verdict);
-      const hurry = mayIgnore && queue.length > 0 && !hurried.has(guess) && connectTimeout > GUESS_MS;
-      const ms = hurry ? GUESS_MS : connectTimeout;
-      const reused = child;
-      const connection = reused ?? this.#dial(guess, owner);
-      child = undefined;
-      try {
-        const link = await (guess.era === "modern"
-          ? ModernLink.open(this.site, connection, ms)
-          : new Session(this.site, connection, ms).ready);
-        this.verdict = guess;
-        return link;
-      } catch (error) {
-        const failure = asFailure(error).beforeSending();
-        // A child that only refused the discovery can go on to the handshake.
-        if (guess.transport === "stdio" && failure.kind === "mismatch" && !connection.ended && queue.length > 0)
-          child = connection;
-        else connection.close(failure);
-        if (failure.kind === "unreachable" && this.endpoint) throw failure;
-        if (failure.kind === "timeout" || (guess.transport === "stdio" && !child)) this.#slow = true;
-        if (reused) queue.unshift(guess);
-        else if (hurry && failure.kind === "timeout") {
-          hurried.add(guess);
-          queue.push(guess);
-        } else failures.push(failure);
+    let wasCostly = false;
+    for (const { guess, ms } of turns) {
+      const outcome = await this.#try(guess, owner, ms);
+      if (!(outcome instanceof Failure)) {
+        this.#remembered = wasCostly || guess === this.#remembered ? guess : undefined;
+        return outcome;
       }
+      if (outcome.kind === "unreachable" && this.endpoint) throw outcome;
+      wasCostly ||= outcome.kind === "timeout" || guess.transport === "stdio";
+      if (outcome.kind === "timeout" && ms < connectTimeout) turns.push({ guess, ms: connectTimeout });
+      else failures.push(outcome);
     }
     throw mostTelling(failures);
+  }
+
+  #firstWait(guess: Guess): number {
+    const { connectTimeout } = this.site.config;
+    // A child may be slow to start, so only the discovery that old ones ignore is hurried.
+    const isPatient = guess.transport === "stdio" && (guess.era === "legacy" || guess === this.#remembered);
+    return isPatient || this.#guesses.length === 1 ? connectTimeout : Math.min(GUESS_MS, connectTimeout);
+  }
+
+  async #try(guess: Guess, owner: Owner, ms: number): Promise<Link | Failure> {
+    this.endpoint?.forgetRedirect();
+    const connection = this.#dial(guess, owner);
+    try {
+      return await this.#greet(guess, connection, ms);
+    } catch (error) {
+      const failure = asFailure(error).beforeSending();
+      connection.close(failure);
+      // The next child may need a port or a lock that this one holds.
+      if (guess.transport === "stdio") await connection.closed;
+      return failure;
+    }
+  }
+
+  async #greet({ transport, era }: Guess, connection: Connection, ms: number): Promise<Link> {
+    const { site } = this;
+    if (era === "legacy") return new Session(site, connection, ms).ready;
+    try {
+      return await ModernLink.open(site, connection, ms);
+    } catch (error) {
+      // A child that only refused the discovery can go on to the handshake, which saves starting it again.
+      const mayGoOn = transport === "stdio" && site.config.protocol === "auto" && asFailure(error).kind === "mismatch";
+      if (!mayGoOn) throw error;
+      return new Session(site, connection, ms).ready;
+    }
+  }
+
+  #dial({ transport, era }: Guess, owner: Owner): Connection {
+    const { site, endpoint } = this;
+    return site.connect((inbox) => {
+      if (!endpoint) return new StdioWire(site.name, site.config, site.limits, inbox);
+      if (transport === "sse") return new SseWire(endpoint, inbox, owner, site.config.endpointPrefix);
+      return era === "modern" ? new ModernHttpWire(endpoint, inbox) : new LegacyHttpWire(endpoint, inbox);
+    }, owner);
   }
 }
 

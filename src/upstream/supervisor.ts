@@ -28,15 +28,24 @@ interface Options {
   canBePersonal: boolean;
   /** Whether calls are in flight, or one has just been answered. */
   active(withinMs: number): boolean;
+  /** A probe has shown what the upstream speaks. */
+  identified(link: Link): void;
+  /** There is a new link of Switchyard's own. */
   connected(): void;
 }
 
-/** Keeps one link to an upstream that is no caller's: connects, watches it, and reconnects with backoff. */
+/**
+ * Keeps one link to an upstream that is no caller's: connects, watches it, and reconnects with backoff. A guarded
+ * upstream allows no such link, so there the first caller with a credential makes the probe.
+ */
 export class Supervisor {
   readonly status: UpstreamStatus = { up: false, guarded: false };
-  #link: Link | undefined;
-  #attempt: Promise<Link> | undefined;
-  #failure: { failure: Failure; at: number } | undefined;
+  #own: Link | undefined;
+  /** While guarded: a caller's probe. A legacy one is closed, and only tells which sessions to open. */
+  #borrowed: Link | undefined;
+  #connecting: Promise<Link> | undefined;
+  /** Why it is down. */
+  #outage: { failure: Failure; at: number } | undefined;
   #setbacks = 0;
   #retry: Timer | undefined;
   readonly #heartbeat: Timer;
@@ -55,103 +64,116 @@ export class Supervisor {
 
   /** The link, if there is one now. */
   get link(): Link | undefined {
-    return this.#link?.connection.ended && !this.status.guarded ? undefined : this.#link;
+    return this.#own && !this.#own.connection.ended ? this.#own : this.#borrowed;
   }
 
   /** For a call that finds no link. It waits for a connection only where that is likely to be settled soon. */
   async connectFor(owner: Owner): Promise<Link> {
     if (this.#stopped) throw new Failure("unreachable", "it is being shut down");
-    if (!this.status.guarded) {
-      const last = this.#failure;
-      const isHopeless =
-        last && (last.failure.kind === "timeout" || (!this.#attempt && Date.now() - last.at < CALL_RETRY_MS));
-      if (isHopeless) throw last.failure;
-      try {
-        return await this.#connect();
-      } catch (error) {
-        if (!this.status.guarded) throw error;
-      }
+    if (this.status.guarded) return this.#borrow(owner);
+    if (this.#outage) {
+      const { failure, at } = this.#outage;
+      const hasJustFailed = !this.#connecting && Date.now() - at < CALL_RETRY_MS;
+      if (hasJustFailed || failure.kind === "timeout") throw failure;
     }
-    if (!owner.personal) throw new Failure("denied", "it needs a credential of the caller's own, and none was sent");
-    try {
-      return this.#learnFrom(await this.prober.connect(owner));
-    } catch (error) {
-      if (asFailure(error).kind === "unreachable") this.#failed(asFailure(error));
-      throw error;
-    }
+    return this.#connect().catch((failure) => (this.status.guarded ? this.#borrow(owner) : Promise.reject(failure)));
   }
 
   #connect(): Promise<Link> {
     clearTimeout(this.#retry);
-    this.#attempt ??= this.prober
-      .connect(NOBODY)
-      .then(
-        (link) => this.#adopt(link),
-        (error) => this.#failed(asFailure(error).beforeSending()),
-      )
-      .finally(() => {
-        this.#attempt = undefined;
-      });
-    return this.#attempt;
+    this.#connecting ??= this.prober.connect(NOBODY).then(
+      (link) => {
+        this.#connecting = undefined;
+        this.#adopt(link);
+        return link;
+      },
+      (error) => {
+        const failure = asFailure(error).beforeSending();
+        this.#connecting = undefined;
+        if (failure.kind === "denied" && this.options.canBePersonal) this.#guard();
+        else this.#unavailable(failure);
+        throw failure;
+      },
+    );
+    return this.#connecting;
   }
 
-  #describe(link: Link): void {
-    this.#link = link;
-    this.#failure = undefined;
-    Object.assign(this.status, {
-      up: true,
-      transport: link.connection.wire.transport,
-      era: link.era,
-      version: link.version,
-    });
-  }
-
-  #adopt(link: Link): Link {
-    this.status.guarded = false;
-    this.#describe(link);
+  #adopt(link: Link): void {
+    this.#own = link;
+    this.#outage = undefined;
+    this.status.up = true;
+    this.#identify(link);
     const { transport, era, version } = this.status;
     log.info({ upstream: this.options.name, transport, era, version }, "upstream connected");
     const since = Date.now();
-    void link.connection.whenEnded.then((failure) => {
-      if (this.#stopped || this.#link !== link) return;
-      this.noteError(failure);
-      log.warn({ upstream: this.options.name, cause: failure.message }, "upstream connection lost");
-      if (Date.now() - since > HEALTHY_MS) this.#setbacks = 0;
-      if (failure.kind === "timeout") this.#down(failure);
-      this.#schedule();
-    });
+    void link.connection.whenEnded.then((failure) => this.#lost(failure, Date.now() - since));
     this.options.connected();
-    return link;
   }
 
-  /** A link made with a caller's credential tells what the upstream speaks. Its session is not kept for others. */
-  #learnFrom(link: Link): Link {
-    if (link.era === "legacy" || this.#link) link.connection.retire(new Failure("stale", "the probe is over"));
-    if (!this.#link) this.#describe(link);
-    return this.#link ?? link;
+  #identify(link: Link): void {
+    Object.assign(this.status, { transport: link.connection.wire.transport, era: link.era, version: link.version });
+    this.options.identified(link);
+  }
+
+  #guard(): void {
+    clearTimeout(this.#retry);
+    this.#outage = undefined;
+    this.#setbacks = 0;
+    Object.assign(this.status, { up: true, guarded: true });
+  }
+
+  #unguard(): void {
+    this.#borrowed?.connection.retire(new Failure("stale", "it is being probed again"));
+    this.#borrowed = undefined;
+    this.status.guarded = false;
+  }
+
+  async #borrow(owner: Owner): Promise<Link> {
+    if (!owner.personal) throw new Failure("denied", "it needs a credential of the caller's own, and none was sent");
+    const link = await this.prober.connect(owner).catch((error) => {
+      // Any other failure may be this caller's alone.
+      if (asFailure(error).kind === "unreachable" && this.status.guarded) this.#unavailable(asFailure(error));
+      throw error;
+    });
+    const isFirst = this.status.guarded && !this.#borrowed;
+    if (isFirst) {
+      this.#borrowed = link;
+      this.#identify(link);
+    }
+    // A session that was made with one caller's credential must serve no other.
+    if (link.era === "legacy" || !isFirst) link.connection.retire(new Failure("stale", "the probe is over"));
+    return this.link ?? link;
+  }
+
+  #lost(failure: Failure, lastedMs: number): void {
+    if (this.#stopped) return;
+    this.noteError(failure);
+    log.warn({ upstream: this.options.name, cause: failure.message }, "upstream connection lost");
+    if (lastedMs > HEALTHY_MS) this.#setbacks = 0;
+    // One lost connection is no outage, unless it ended in silence or keeps happening.
+    if (this.#setbacks > 0) this.status.up = false;
+    if (failure.kind === "timeout") this.#down(failure);
+    this.#reconnectLater();
+  }
+
+  #unavailable(failure: Failure): void {
+    const level = this.#outage?.failure.message === failure.message ? "debug" : "warn";
+    this.#unguard();
+    this.#down(failure);
+    if (this.#stopped) return;
+    this.noteError(failure);
+    log[level]({ upstream: this.options.name, cause: failure.message }, "upstream unavailable");
+    this.#reconnectLater();
   }
 
   #down(failure: Failure): void {
     this.status.up = false;
-    this.#failure = { failure: failure.beforeSending(), at: Date.now() };
+    this.#outage = { failure: failure.beforeSending(), at: Date.now() };
   }
 
-  #failed(failure: Failure): never {
-    const repeated = this.#failure?.failure.message === failure.message;
-    this.#link = undefined;
-    this.#down(failure);
-    this.status.guarded = failure.kind === "denied" && this.options.canBePersonal;
-    if (this.status.guarded) this.status.up = true;
-    else if (!this.#stopped) {
-      this.noteError(failure);
-      log[repeated ? "debug" : "warn"]({ upstream: this.options.name, cause: failure.message }, "upstream unavailable");
-      this.#schedule();
-    }
-    throw failure;
-  }
-
-  #schedule(): void {
+  #reconnectLater(): void {
     clearTimeout(this.#retry);
+    if (this.#stopped) return;
     this.#retry = setTimeout(() => this.link ?? this.#connect().catch(() => {}), backoff(this.#setbacks++));
   }
 
@@ -161,21 +183,23 @@ export class Supervisor {
 
   /** The link no longer fits: probe again. Calls in flight on it may finish. */
   distrust(link: Link, failure: Failure): void {
-    if (this.#link !== link) return;
-    link.connection.retire(failure);
-    if (!this.status.guarded) return;
-    this.status.guarded = false;
-    this.#schedule();
+    if (link === this.#own) link.connection.retire(failure);
+    else if (link === this.#borrowed) {
+      this.#unguard();
+      this.#reconnectLater();
+    }
   }
 
   /** Asks for a sign of life, in the background. */
   check(): void {
-    const { link } = this;
-    if (!link || this.#checking || this.status.guarded) return;
+    const link = this.#own;
+    if (!link || link.connection.ended || this.#checking) return;
     this.#checking = true;
     link
       .check()
-      .catch((error) => asFailure(error).kind === "rejected" || this.distrust(link, asFailure(error)))
+      .catch((error) => {
+        if (asFailure(error).kind !== "rejected") this.distrust(link, asFailure(error));
+      })
       .finally(() => {
         this.#checking = false;
       });

@@ -95,6 +95,11 @@ export class Tokens {
     return slot.fetching ?? this.#fill(slot, subject);
   }
 
+  /** The token that is held now, if any. */
+  held(subjectToken = ""): string | undefined {
+    return this.#slots.get(subjectToken)?.token;
+  }
+
   /** Drops a token that the upstream answered 401 to. One that has already been replaced is ignored. */
   reject(token: string): void {
     for (const [, slot] of this.#slots) if (slot.token === token) slot.token = undefined;

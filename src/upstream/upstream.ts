@@ -1,12 +1,12 @@
 import type { Limits, UpstreamConfig } from "../config/schema.ts";
-import { isInvocation, type ListKind } from "../protocol/messages.ts";
+import { isInvocation, type ListKind, type RpcError } from "../protocol/messages.ts";
 import { within } from "../protocol/waiting.ts";
 import type { Store } from "../store/store.ts";
 import { Breaker } from "./breaker.ts";
 import { LISTEN, NOBODY, type Owner, type UpstreamCall, type UpstreamReply } from "./call.ts";
 import { Connection } from "./connection.ts";
 import { Credentials } from "./credentials.ts";
-import { asFailure, cancelled, Failure, spelled } from "./failure.ts";
+import { asFailure, cancelled, Failure, type FailureKind, spelled } from "./failure.ts";
 import type { Parking } from "./legacy/parking.ts";
 import { SessionPool } from "./legacy/pool.ts";
 import type { Link, Site } from "./link.ts";
@@ -63,6 +63,7 @@ export class Upstream {
       name,
       canBePersonal: this.credentials.canBePersonal,
       active: (ms) => this.#inFlight > 0 || Date.now() - this.#lastAnswer < ms,
+      identified: (link) => this.#pool.dropUnlike(link),
       connected: () => {
         this.#breaker.succeeded();
         events.connected();
@@ -131,10 +132,12 @@ export class Upstream {
     const ends = Number(call.method !== LISTEN);
     this.#inFlight += ends;
     try {
-      const reply = await this.#attempt(call, true);
+      const reply = await this.#attempt(call);
       this.#lastAnswer = Date.now();
       if (counts) this.#breaker.succeeded();
-      return reply;
+      if (!reply.error) return reply;
+      const conceal = (error: RpcError): RpcError => this.credentials.conceal(error, call.owner);
+      return { error: conceal(reply.error), untranslated: reply.untranslated && conceal(reply.untranslated) };
     } catch (error) {
       const failure = asFailure(error);
       if (counts) this.#blame(failure);
@@ -151,7 +154,8 @@ export class Upstream {
     if (failure.kind !== "denied" && failure.kind !== "rejected" && this.#breaker.failed()) this.#supervisor.check();
   }
 
-  async #attempt(call: UpstreamCall, mayRetry: boolean): Promise<UpstreamReply> {
+  /** A call that provably did not run is tried again, once for each cause that a new connection can cure. */
+  async #attempt(call: UpstreamCall, met?: FailureKind[]): Promise<UpstreamReply> {
     const link = this.#supervisor.link ?? (await this.#awaitLink(call));
     const isShared = link.era === "modern" || link.serves(call.owner);
     const { transport } = link.connection.wire;
@@ -164,8 +168,8 @@ export class Upstream {
       if (mayHaveRun || (kind !== "stale" && kind !== "mismatch" && kind !== "unreachable")) throw failure;
       if (isShared || kind !== "stale") this.#supervisor.distrust(link, failure);
       else via.connection.retire(failure);
-      if (!mayRetry || call.cancellation.cancelled) throw failure;
-      return this.#attempt(call, false);
+      if (met?.includes(kind) || call.cancellation.cancelled) throw failure;
+      return this.#attempt(call, [...(met ?? []), kind]);
     }
   }
 

@@ -91,6 +91,6 @@ export class HttpClient {
 
 function refused(handler: HttpHandler, error: HttpError): HttpExchange {
   const exchange = new Exchange(handler);
-  queueMicrotask(() => exchange.fail(error.message));
+  queueMicrotask(() => exchange.failWith(error));
   return exchange;
 }

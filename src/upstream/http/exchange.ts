@@ -55,7 +55,11 @@ export class Exchange implements HttpExchange, ResponseSink {
   }
 
   fail(message: string): void {
-    this.settle()?.fail(new HttpError(message, this.sent));
+    this.failWith(new HttpError(message, this.sent));
+  }
+
+  failWith(error: HttpError): void {
+    this.settle()?.fail(error);
   }
 
   private openDecoder(encoding: string): Transform | undefined {

@@ -1,4 +1,4 @@
-import { HttpError, type HttpRequest } from "./types.ts";
+import { type HttpRequest, InvalidRequest } from "./types.ts";
 
 const TARGET = /^\/[!-~]*$/;
 const NAME = /^[\w!#$%&'*+.^`|~-]+$/;
@@ -27,16 +27,16 @@ export interface Addressing {
 }
 
 /** The bytes of a request, or why it cannot be sent. Values may be secrets, so no error quotes one. */
-export function encodeRequest(request: HttpRequest, addressing: Addressing): Buffer | HttpError {
+export function encodeRequest(request: HttpRequest, addressing: Addressing): Buffer | InvalidRequest {
   const { method, target, headers, body = "" } = request;
-  if (!TARGET.test(target)) return new HttpError("invalid request path", false);
+  if (!TARGET.test(target)) return new InvalidRequest("invalid request path");
   let host = addressing.host;
   let lines = addressing.extraLines;
   for (const key in headers) {
     const value = headers[key] ?? "";
-    if (!NAME.test(key)) return new HttpError("invalid header name", false);
+    if (!NAME.test(key)) return new InvalidRequest("invalid header name");
     const name = key.toLowerCase();
-    if (!VALUE.test(value)) return new HttpError(`invalid value for header ${name}`, false);
+    if (!VALUE.test(value)) return new InvalidRequest(`invalid value for header ${name}`);
     if (name === "host") host = value;
     else if (!IGNORED.has(name)) lines += `${name}: ${value}\r\n`;
   }

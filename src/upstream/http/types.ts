@@ -33,3 +33,10 @@ export class HttpError extends Error {
     super(message);
   }
 }
+
+/** The request cannot be written as HTTP, whatever the state of the server. */
+export class InvalidRequest extends HttpError {
+  constructor(message: string) {
+    super(message, false);
+  }
+}

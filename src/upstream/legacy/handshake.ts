@@ -1,5 +1,6 @@
-import { type JsonObject, objectOf } from "../../protocol/json.ts";
-import { Code, quoted } from "../../protocol/messages.ts";
+import type { UpstreamConfig } from "../../config/schema.ts";
+import { isObject, type JsonObject, objectOf } from "../../protocol/json.ts";
+import { quoted } from "../../protocol/messages.ts";
 import { NEWEST_LEGACY_VERSION, SWITCHYARD } from "../../protocol/versions.ts";
 import { within } from "../../protocol/waiting.ts";
 import { scrub } from "../../telemetry/redact.ts";
@@ -17,31 +18,28 @@ const CAPABILITIES = { sampling: { tools: {} }, elicitation: { form: {}, url: {}
 /** What a server is taken to speak when it names no version. */
 const UNSTATED_VERSION = "2025-03-26";
 
-async function initialize(connection: Connection, roots: boolean, ms: number): Promise<JsonObject> {
+async function initialize(connection: Connection, { roots, oauth }: UpstreamConfig, ms: number): Promise<JsonObject> {
   // Roots can widen what a file server exposes, so only the config turns them on.
   const capabilities = roots ? { ...CAPABILITIES, roots: {} } : CAPABILITIES;
   const params = { protocolVersion: NEWEST_LEGACY_VERSION, capabilities, clientInfo: SWITCHYARD };
   const { result, error } = await connection.ask({ method: "initialize", params }, ms);
-  if (result) return result.view;
-  // A hand-written server may have tools and no handshake.
-  if (error.code === Code.methodNotFound && (await connection.ask({ method: "tools/list", params: {} }, ms)).result) {
-    return { capabilities: { tools: {} } };
-  }
-  throw new Failure("mismatch", `it refused initialize: ${quoted(scrub(error.message))}`);
+  if (result && isObject(result.view.capabilities)) return result.view;
+  // A hand-written server may have tools and no handshake, and answer what it does not know in any way.
+  const listed = await connection.ask({ method: "tools/list", params: {} }, ms).catch(() => undefined);
+  if (Array.isArray(listed?.result?.view.tools)) return { ...result?.view, capabilities: { tools: {} } };
+  if (result) throw new Failure("mismatch", "its answer to initialize has no capabilities");
+  // The server's words may repeat a credential, and only those in the config can be scrubbed.
+  const said = oauth || connection.owner.personal ? `error ${error.code}` : quoted(scrub(error.message));
+  throw new Failure("mismatch", `it refused initialize: ${said}`);
 }
 
-export async function handshake(connection: Connection, roots: boolean, ms: number): Promise<Greeting> {
+export async function handshake(connection: Connection, config: UpstreamConfig, ms: number): Promise<Greeting> {
   const { wire } = connection;
-  if (
-    wire.opened &&
-    !(await within(
-      ms,
-      wire.opened.then(() => true),
-    ))
-  ) {
+  const opening = wire.opened?.then(() => true);
+  if (opening && !(await within(ms, opening))) {
     throw new Failure("timeout", `it sent no endpoint event within ${spelled(ms)}`);
   }
-  const { protocolVersion, capabilities, instructions } = await initialize(connection, roots, ms);
+  const { protocolVersion, capabilities, instructions } = await initialize(connection, config, ms);
   // The version goes into a header and a metric label.
   const isDate = typeof protocolVersion === "string" && /^\d{4}-\d\d-\d\d$/.test(protocolVersion);
   const version = isDate ? protocolVersion : UNSTATED_VERSION;

@@ -1,7 +1,7 @@
 import type { Owner, UpstreamCall } from "../call.ts";
 import { sessionMode } from "../credentials.ts";
 import { Failure } from "../failure.ts";
-import type { Site } from "../link.ts";
+import type { Link, Site } from "../link.ts";
 import { mayBeAsked, type Session } from "./session.ts";
 
 /** The share of the cap that a caller's further sessions may not take, so that every caller can have a first. */
@@ -66,6 +66,16 @@ export class SessionPool {
   /** Closes all of one owner's sessions. */
   drop(key: string): void {
     for (const session of this.#byOwner.get(key) ?? []) this.#end(key, session);
+  }
+
+  /** Closes the sessions that were opened when the upstream spoke something other than it does over `link`. */
+  dropUnlike({ era, connection }: Link): void {
+    for (const [key, sessions] of this.#byOwner) {
+      for (const session of sessions) {
+        if (era !== session.era || connection.wire.transport !== session.connection.wire.transport)
+          this.#end(key, session);
+      }
+    }
   }
 
   *#idle(): Generator<{ key: string; session: Session; since: number }> {

@@ -46,7 +46,7 @@ export class Session implements Link, Peer {
     connection.peer = this;
     this.#key = connection.owner.key;
     this.#subscriptions = new Subscriptions(connection, site.config.connectTimeout);
-    this.ready = handshake(connection, site.config.roots, handshakeMs).then(
+    this.ready = handshake(connection, site.config, handshakeMs).then(
       (greeting) => {
         this.#greeting = greeting;
         return this;
@@ -56,6 +56,8 @@ export class Session implements Link, Peer {
         throw asFailure(error).beforeSending();
       },
     );
+    // The call that opened the session may have ended without waiting for it.
+    this.ready.catch(() => {});
   }
 
   get version(): string {
@@ -124,14 +126,16 @@ export class Session implements Link, Peer {
     return this.#level?.setting;
   }
 
-  /** Any answer shows life, an error too. Silence counts only from a server that has answered a ping before. */
+  /** Any answer shows life, an error too. A server that has never answered a ping may just not know it. */
   async check(): Promise<void> {
+    const ask = (method: string) => this.connection.ask({ method, params: {} }, this.site.config.connectTimeout);
     try {
-      await this.connection.ask({ method: "ping", params: {} }, this.site.config.connectTimeout);
+      await ask("ping");
       this.#pingWorks = true;
     } catch (error) {
       const { kind } = error as Failure;
       if (kind === "unreachable" || kind === "stale" || (this.#pingWorks && kind !== "rejected")) throw error;
+      if (kind === "timeout" && this.#greeting?.capabilities.tools) await ask("tools/list");
     }
   }
 

@@ -1,6 +1,6 @@
 import { type JsonObject, objectOf } from "../../protocol/json.ts";
 import { Failure } from "../failure.ts";
-import type { HttpReply } from "./endpoint.ts";
+import type { HttpReply } from "./transit.ts";
 
 export const POST_HEADERS = { "content-type": "application/json", accept: "application/json, text/event-stream" };
 
@@ -22,7 +22,7 @@ export function statusFailure({ status, headers, streamed }: HttpReply): Failure
   if (streamed) return new Failure("lost", "it closed the stream before it answered");
   if (status < 300) {
     const type = /^[\w/+.-]{1,60}/.exec(headers["content-type"] ?? "")?.[0] ?? "no content";
-    return new Failure("lost", `${answered} with ${type}, not with a JSON-RPC reply`);
+    return new Failure("lost", `${answered} with ${type}, not with a JSON-RPC reply`, true, wait);
   }
   if (status >= 500 || status === 303) return new Failure("lost", answered, true, wait);
   if (status === 401 || status === 403) return new Failure("denied", `it refused the credential (HTTP ${status})`);

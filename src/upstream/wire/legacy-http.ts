@@ -3,9 +3,10 @@ import { backoff, within } from "../../protocol/waiting.ts";
 import type { Owner } from "../call.ts";
 import type { Exchange } from "../exchange.ts";
 import { Failure, Oversize } from "../failure.ts";
-import type { Endpoint, HttpReply, Reader, Transit } from "./endpoint.ts";
+import type { Endpoint } from "./endpoint.ts";
 import { blamesSession, errorIn, POST_HEADERS, statusFailure } from "./http-status.ts";
 import { ReplyReader } from "./reply-reader.ts";
+import type { HttpReply, Reader, Transit } from "./transit.ts";
 import type { Inbox, Wire } from "./wire.ts";
 
 const POST_TIMEOUT_MS = 10_000;

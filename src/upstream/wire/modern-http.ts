@@ -1,9 +1,10 @@
 import { Code } from "../../protocol/messages.ts";
 import type { Exchange } from "../exchange.ts";
 import type { Failure } from "../failure.ts";
-import type { Endpoint, HttpReply } from "./endpoint.ts";
+import type { Endpoint } from "./endpoint.ts";
 import { errorIn, statusFailure } from "./http-status.ts";
 import { ReplyReader } from "./reply-reader.ts";
+import type { HttpReply } from "./transit.ts";
 import type { Inbox, Wire } from "./wire.ts";
 
 /** What a server of another era says to a 2026 request. A 2026 server has no cause to say it of ours. */

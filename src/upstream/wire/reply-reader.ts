@@ -1,8 +1,8 @@
 import type { EventSourceMessage } from "eventsource-parser";
 import type { Exchange } from "../exchange.ts";
 import { Failure } from "../failure.ts";
-import type { HttpReply, Reader } from "./endpoint.ts";
 import { statusFailure } from "./http-status.ts";
+import type { HttpReply, Reader } from "./transit.ts";
 import type { Inbox } from "./wire.ts";
 
 /** How long a stream may stay open after its reply. Ending by itself keeps the connection for the next call. */

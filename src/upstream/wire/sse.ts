@@ -1,11 +1,13 @@
 import type { Owner } from "../call.ts";
 import type { Exchange } from "../exchange.ts";
 import { Failure } from "../failure.ts";
-import { type Endpoint, type HttpReply, type Transit, targetOf } from "./endpoint.ts";
+import type { Endpoint } from "./endpoint.ts";
 import { blamesSession, errorIn, POST_HEADERS, statusFailure } from "./http-status.ts";
+import { type HttpReply, type Transit, targetOf } from "./transit.ts";
 import type { Inbox, Wire } from "./wire.ts";
 
 const POST_TIMEOUT_MS = 10_000;
+const WEB_PAGE = /^\s*<(!doctype|html)/i;
 
 /**
  * Where to post, from an `endpoint` event. Only its path and query count: servers name their bind address, and a
@@ -45,7 +47,7 @@ export class SseWire implements Wire {
       event: ({ event, data }) => {
         if (event !== "endpoint") inbox.receive(data);
         else {
-          this.#target = postTarget(data, new URL(endpoint.url.origin + endpoint.target), prefix) ?? this.#target;
+          this.#target = postTarget(data, new URL(endpoint.url.origin + this.#stream.target), prefix) ?? this.#target;
           if (this.#target) resolve();
         }
       },
@@ -61,6 +63,8 @@ export class SseWire implements Wire {
       done: (reply) => {
         if (reply.status >= 300) this.#refused(reply, exchange);
         else if (reply.body.startsWith("{")) this.inbox.receive(reply.body);
+        // Something in between has answered. The content type does not tell: Express labels "Accepted" as HTML too.
+        else if (WEB_PAGE.test(reply.body)) exchange.fail(statusFailure(reply));
       },
       fail: (failure) => exchange.fail(failure),
     });

@@ -112,11 +112,12 @@ export class StdioWire implements Wire {
     this.#write(text);
   }
 
-  #signal(signal: NodeJS.Signals): void {
+  /** False when the whole group has gone already. */
+  #signal(signal: NodeJS.Signals | 0): boolean {
     try {
-      process.kill(-this.#child.pid, signal);
+      return process.kill(-this.#child.pid, signal);
     } catch {
-      // The whole group has gone already.
+      return false;
     }
   }
 
@@ -125,7 +126,9 @@ export class StdioWire implements Wire {
     void Promise.try(() => this.#child.stdin.end()).catch(() => {});
     await within(EXIT_WAIT_MS, this.#child.exited);
     this.#signal("SIGTERM");
-    await within(2 * EXIT_WAIT_MS, this.#child.exited);
+    // A wrapper dies at once, while the server behind it may still be saving its work.
+    const deadline = Date.now() + 2 * EXIT_WAIT_MS;
+    while (this.#signal(0) && Date.now() < deadline) await Bun.sleep(20);
     this.#signal("SIGKILL");
     await within(EXIT_WAIT_MS, this.#child.exited);
   }
