@@ -1,0 +1,109 @@
+import { afterEach, expect, test } from "bun:test";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { startScript } from "../support/child.ts";
+import { cleanUp, scratchDir } from "../support/scratch.ts";
+import { startUpstream, UPSTREAM_KINDS } from "../support/upstream.ts";
+import { freePort, until } from "../support/wait.ts";
+import { childServer, echo, front, SDK_SERVER, serve } from "./set-up.ts";
+
+afterEach(cleanUp);
+const hi = { say: "hi" };
+
+test.each(UPSTREAM_KINDS)("a %s upstream goes down and comes back, and calls meanwhile are refunded", async (kind) => {
+  const upstream = startUpstream(kind, { tools: { echo } });
+  const proxy = await front({ up: { url: upstream.url } });
+  expect(await proxy.call("up/echo", hi)).toEqual({ text: "hi" });
+  upstream.stop();
+  await until(async () => !(await proxy.isUp("up")));
+  expect(await proxy.call("up/echo", hi)).toEqual({
+    reason: "unavailable",
+    text: expect.stringContaining("connection refused"),
+  });
+  expect(await proxy.tools("up")).toEqual(["echo"]);
+  upstream.start();
+  await until(() => proxy.isUp("up"));
+  expect(await proxy.call("up/echo", hi)).toEqual({ text: "hi" });
+  expect(await proxy.costs("up/echo", 3)).toEqual([1, 0, 1]);
+  expect(upstream.calls()).toHaveLength(2);
+});
+
+test("calls that meet a restarted SSE server wait for one new handshake", async () => {
+  let gate: PromiseWithResolvers<void> | undefined;
+  const intercept = (_, message) => message?.method === "initialize" && gate?.promise;
+  const upstream = startUpstream("sse", { tools: { echo }, intercept });
+  const proxy = await front({ up: { url: upstream.url, sessions: "shared", transport: "sse" } });
+  gate = Promise.withResolvers();
+  const [old] = upstream.sessions.values();
+  old.stream.close();
+  await until(() => upstream.sessions.size === 2);
+  const calls = ["a", "b", "c"].map((say) => proxy.call("up/echo", { say }));
+  await until(async () => (await proxy.metric("switchyard_calls_in_flight")) === 3);
+  expect(upstream.calls()).toEqual([]);
+  gate.resolve();
+  expect(await Promise.all(calls)).toEqual([{ text: "a" }, { text: "b" }, { text: "c" }]);
+  expect(upstream.calls("initialize")).toHaveLength(2);
+});
+
+test("the pause between attempts grows", async () => {
+  const times = [];
+  const url = serve(() => times.push(performance.now()) && new Response(null, { status: 503 }));
+  await front({ up: { url, protocol: "modern" } });
+  await until(() => times.length >= 6);
+  // Load can only lengthen a pause.
+  expect(times[5] - times[4]).toBeGreaterThan(1100);
+});
+
+test("a server that changes era or transport at a restart is probed again", async () => {
+  const port = String(freePort());
+  let server = await startScript(SDK_SERVER, ["sessions", port]);
+  const proxy = await front({ up: { url: server.url } });
+  expect(await proxy.call("up/echo", hi)).toEqual({ text: "sessions: hi" });
+  for (const kind of ["sse", "modern", "stateless", "modern", "sessions", "modern"]) {
+    await server.stop("SIGKILL");
+    server = await startScript(SDK_SERVER, [kind, port]);
+    // An attempt that failed just before the server listened holds calls off for a moment.
+    await Bun.sleep(250);
+    expect(await proxy.call("up/echo", hi)).toEqual({ text: `${kind}: hi` });
+  }
+  expect(await proxy.found("up")).toBe("http modern");
+});
+
+test("a caller's session is not kept for a transport that the server has given up", async () => {
+  let moved = false;
+  const sse = startUpstream("sse", { tools: { echo } });
+  const intercept = (request, message) => {
+    if (!moved) return undefined;
+    const { pathname, search } = new URL(request.url);
+    if (message && pathname === "/mcp") return new Response(null, { status: 405 });
+    return fetch(new URL(pathname + search, sse.url), { method: request.method, body: JSON.stringify(message) });
+  };
+  const http = startUpstream("legacy", { tools: { echo }, intercept });
+  const proxy = await front({ up: { url: http.url } });
+  await proxy.call("up/echo", hi);
+  moved = true;
+  expect(await proxy.call("up/echo", hi)).toEqual({ text: "hi" });
+  expect([http.calls().length, sse.calls().length]).toEqual([1, 1]);
+});
+
+test("a remembered era is given up when the child no longer speaks it", async () => {
+  const [old, upgraded] = [childServer({ unknown: "exit" }), childServer({ modern: true })];
+  const script = join(scratchDir(), "start.sh");
+  const install = ({ config }) => writeFileSync(script, `exec '${[config.command, ...config.args].join("' '")}'`);
+  install(old);
+  const proxy = await front({ up: { command: "sh", args: [script] } });
+  await proxy.listed("up");
+  install(upgraded);
+  await proxy.call("up/exit");
+  expect(await proxy.call("up/echo", hi)).toEqual({ text: "hi" });
+  expect(await proxy.found("up")).toBe("stdio modern");
+});
+
+test("a frozen child is replaced once calls to it keep failing", async () => {
+  const child = childServer({}, { idleTimeout: "500ms", connectTimeout: "1500ms", breaker: { failures: 1 } });
+  const proxy = await front({ up: child.config });
+  await proxy.listed("up");
+  process.kill(child.noted("start").at(-1).pid, "SIGSTOP");
+  expect(await proxy.call("up/echo", hi)).toMatchObject({ reason: "timeout" });
+  await until(async () => (await proxy.call("up/echo", hi)).text === "hi");
+});
