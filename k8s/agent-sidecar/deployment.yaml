@@ -1,0 +1,67 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: agent
+spec:
+  replicas: 1
+  selector:
+    matchLabels: { app.kubernetes.io/name: agent }
+  template:
+    metadata:
+      labels: { app.kubernetes.io/name: agent }
+    spec:
+      automountServiceAccountToken: false
+      # The agent's own time to stop, and then the proxy's shutdownGrace.
+      terminationGracePeriodSeconds: 45
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: { type: RuntimeDefault }
+      initContainers:
+        - name: switchyard
+          image: switchyard
+          args: [serve, --config, /etc/switchyard/switchyard.yaml]
+          # A native sidecar: it starts before the agent and stops after it.
+          restartPolicy: Always
+          ports:
+            - { name: admin, containerPort: 9090 }
+          # The agent starts once this passes, so its first tools/list is complete.
+          startupProbe:
+            httpGet: { path: /readyz, port: admin }
+            periodSeconds: 1
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: { path: /readyz, port: admin }
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: { path: /healthz, port: admin }
+            timeoutSeconds: 5
+          resources:
+            requests: { cpu: 25m, memory: 96Mi }
+            limits: { memory: 512Mi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          # No subPath: the kubelet never updates a file that is mounted that way.
+          volumeMounts:
+            - { name: config, mountPath: /etc/switchyard, readOnly: true }
+            - { name: upstream-secrets, mountPath: /secrets/upstreams, readOnly: true }
+      containers:
+        # Your agent. It mounts none of the upstreams' credentials.
+        - name: agent
+          image: your-agent:1.0.0
+          env:
+            - { name: MCP_URL, value: "http://127.0.0.1:8080/mcp" }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+      volumes:
+        - name: config
+          configMap: { name: agent-switchyard }
+        - name: upstream-secrets
+          secret: { secretName: agent-upstreams, defaultMode: 0440 }

@@ -1,0 +1,62 @@
+# Prometheus rules for the job "switchyard". The chart puts its own job and namespace in that place.
+groups:
+  - name: switchyard
+    rules:
+      - alert: SwitchyardDown
+        expr: absent(switchyard_build_info{job="switchyard"})
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica of Switchyard can be scraped.
+      - alert: SwitchyardUpstreamDown
+        expr: min by (namespace, job, upstream) (switchyard_upstream_up{job="switchyard"}) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Upstream {{ $labels.upstream }} does not answer. The status page has its last error."
+      - alert: SwitchyardCallsFailing
+        expr: |
+          sum by (namespace, job, upstream) (
+            rate(switchyard_tool_calls_total{job="switchyard", outcome=~"unavailable|timeout|outcome_unknown"}[5m])
+          )
+          / sum by (namespace, job, upstream) (rate(switchyard_tool_calls_total{job="switchyard"}[5m]))
+          > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.upstream }} get no answer from it."
+      - alert: SwitchyardRedisDown
+        expr: min by (namespace, job) (switchyard_store_up{job="switchyard"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A replica cannot reach Redis, so its budgets follow onStoreFailure.
+      - alert: SwitchyardConfigRejected
+        expr: min by (namespace, job) (switchyard_config_last_reload_successful{job="switchyard"}) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The config on disk was refused. The old one is in force, and a new pod may not start.
+      - alert: SwitchyardBudgetRefusing
+        expr: sum by (namespace, job, budget) (rate(switchyard_budget_refusals_total{job="switchyard"}[5m])) > 0.1
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: "Budget {{ $labels.budget }} keeps refusing calls. The audit log names the callers."
+      - alert: SwitchyardToolsDrifted
+        expr: max by (namespace, job, upstream) (switchyard_lock_drift{job="switchyard"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The tools of {{ $labels.upstream }} differ from the lock. Review them with switchyard lock --check."
+      - alert: SwitchyardAuditLinesLost
+        expr: sum by (namespace, job) (increase(switchyard_dropped_lines_total{job="switchyard", output="audit"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Audit lines were dropped because their reader did not keep up.
+      - alert: SwitchyardReplicaSaturated
+        expr: rate(switchyard_process_cpu_seconds_total{job="switchyard"}[5m]) > 0.85
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Replica {{ $labels.instance }} uses nearly the one core that it can. Add replicas."

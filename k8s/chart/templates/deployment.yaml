@@ -1,0 +1,89 @@
+{{- $name := include "switchyard.name" . -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "switchyard.metadata" (list . "") | nindent 2 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ int .Values.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: {{ include "switchyard.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "switchyard.selector" . | nindent 8 }}
+        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations:
+        # The rest of the config is reloaded in place, but a change to `redis` needs new pods.
+        checksum/redis: {{ (include "switchyard.config" . | fromYaml).redis | toJson | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      automountServiceAccountToken: {{ .Values.serviceAccount.mountToken }}
+      terminationGracePeriodSeconds: {{ add .Values.shutdown.delaySeconds .Values.shutdown.graceSeconds 10 }}
+      securityContext: {{ include "switchyard.podSecurity" . | nindent 8 }}
+      {{- include "switchyard.placement" . | nindent 6 }}
+      {{- with .Values.affinity }}
+      affinity: {{ toYaml . | nindent 8 }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{ include "switchyard.selector" $ | nindent 14 }}
+        {{- end }}
+      containers:
+        - name: switchyard
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [serve, --config, /etc/switchyard/switchyard.yaml]
+          {{- with .Values.env }}
+          env: {{ toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - { name: mcp, containerPort: 8080 }
+            - { name: admin, containerPort: 9090 }
+          startupProbe:
+            httpGet: { path: /healthz, port: admin }
+            periodSeconds: 1
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: { path: /readyz, port: admin }
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: { path: /healthz, port: admin }
+            timeoutSeconds: 5
+          resources: {{ toYaml .Values.resources | nindent 12 }}
+          securityContext: {{ include "switchyard.containerSecurity" . | nindent 12 }}
+          # No subPath: the kubelet never updates a file that is mounted that way.
+          volumeMounts:
+            - { name: config, mountPath: /etc/switchyard, readOnly: true }
+            - { name: home, mountPath: /home/switchyard }
+            - { name: tmp, mountPath: /tmp }
+            {{- if .Values.redis.enabled }}
+            - { name: redis-auth, mountPath: /redis-auth, readOnly: true }
+            {{- end }}
+            {{- range $index, $secret := .Values.secrets }}
+            - { name: secret-{{ $index }}, mountPath: /secrets/{{ $secret }}, readOnly: true }
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: { name: {{ $name }} }
+        - name: home
+          emptyDir: { sizeLimit: {{ .Values.scratchSize }} }
+        - name: tmp
+          emptyDir: { sizeLimit: {{ .Values.scratchSize }} }
+        {{- if .Values.redis.enabled }}
+        - name: redis-auth
+          secret: { secretName: {{ include "switchyard.redisSecret" . | quote }}, defaultMode: 0440 }
+        {{- end }}
+        {{- range $index, $secret := .Values.secrets }}
+        - name: secret-{{ $index }}
+          secret: { secretName: {{ quote $secret }}, defaultMode: 0440 }
+        {{- end }}

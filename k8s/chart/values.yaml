@@ -1,0 +1,124 @@
+# Switchyard's own config (docs/configuration.md). It needs `upstreams` and `auth`; see examples/.
+# The chart sets listen, admin.listen, shutdownDelay and shutdownGrace, adds the Service's names to allowedHosts,
+# and fills in publicUrl and redis. An edit is reloaded without a restart.
+config: {}
+
+# Further files beside the config, by name: a lock file, or a client's mcp.json for `include`.
+files: {}
+
+# Names of existing Secrets. The config reads each key as ${file:/secrets/<name>/<key>}.
+secrets: []
+
+image:
+  # No image is published: name the one that you pushed (docs/install.md).
+  repository: switchyard
+  # Empty means the chart's appVersion. Stdio servers that need npx need the image of the `node` target.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Ignored with autoscaling.
+replicas: 2
+
+# There is no CPU limit, since throttling would delay every call. Stdio servers count against this memory.
+resources:
+  requests: { cpu: 100m, memory: 160Mi }
+  limits: { memory: 1Gi }
+
+# The pod's termination grace period is the sum of these, and 10 seconds more.
+shutdown:
+  # Requests are still accepted for this long, while endpoints and ingresses catch up.
+  delaySeconds: 5
+  # Calls in flight get this long to finish.
+  graceSeconds: 25
+
+# The size of each of the two writable folders: /tmp, and the home folder that holds npx's cache.
+scratchSize: 1Gi
+
+# Environment variables in the form of a container's `env`, such as OTEL_EXPORTER_OTLP_ENDPOINT.
+env: []
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+# The user, group and fsGroup of the pods. Set null where the cluster assigns them.
+runAs: 65532
+
+serviceAccount:
+  annotations: {}
+  # Needed only to accept service-account tokens, whose keys come from the API server.
+  mountToken: false
+
+service:
+  type: ClusterIP
+  port: 8080
+  annotations: {}
+  clusterDomain: cluster.local
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # The Secret with the host's certificate. Where TLS ends before the Ingress, set config.publicUrl instead.
+  tlsSecret: ""
+  # For ingress-nginx. Any controller must pass events unbuffered, and allow long streams and large bodies.
+  annotations:
+    nginx.ingress.kubernetes.io/proxy-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
+    nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
+    nginx.ingress.kubernetes.io/proxy-body-size: 32m
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 6
+  # The average use of a pod at which another is added. A replica can use about one core.
+  targetCpu: 500m
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: true
+  # Peers that may reach the MCP port. Empty means any, so that `auth` alone decides.
+  clients: []
+  # Peers that may reach the admin port, whose /metrics needs no token. Empty means none.
+  monitoring:
+    - namespaceSelector:
+        matchLabels: { kubernetes.io/metadata.name: monitoring }
+  # Egress rules for upstreams, issuers and an outside Redis; DNS and the chart's Redis are added. Empty means any.
+  egress: []
+
+# One Redis of the chart's own. For an outside one, turn this off and write config.redis.
+redis:
+  enabled: true
+  image: redis:7.2-alpine
+  # A Secret with the key `password`. Empty makes one, which Helm keeps across upgrades.
+  # Give one when the chart is rendered with no cluster at hand, as by Argo CD: each rendering would make a new password.
+  existingSecret: ""
+  # At this size Redis refuses writes; it never evicts a budget. Rewriting its log can take as much again.
+  maxMemory: 200mb
+  resources:
+    requests: { cpu: 50m, memory: 64Mi }
+    limits: { memory: 512Mi }
+  storage:
+    size: 2Gi
+    # Empty means the cluster's default class.
+    className: ""
+
+# These two need the Prometheus Operator. `labels` are those by which your Prometheus selects them.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels: { grafana_dashboard: "1" }

@@ -1,0 +1,65 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: crm
+spec:
+  # More replicas need `redis` in switchyard.yaml.
+  replicas: 1
+  selector:
+    matchLabels: { app.kubernetes.io/name: crm }
+  template:
+    metadata:
+      labels: { app.kubernetes.io/name: crm }
+    spec:
+      automountServiceAccountToken: false
+      # shutdownDelay and shutdownGrace, and then the server's own time to stop.
+      terminationGracePeriodSeconds: 45
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: { type: RuntimeDefault }
+      initContainers:
+        # Your HTTP+SSE server, on port 3001. As a native sidecar it is stopped only after the proxy has drained.
+        - name: server
+          image: your-sse-server:1.0.0
+          restartPolicy: Always
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+      containers:
+        - name: switchyard
+          image: switchyard
+          args: [serve, --config, /etc/switchyard/switchyard.yaml]
+          env:
+            - name: POD_NAMESPACE
+              valueFrom: { fieldRef: { fieldPath: metadata.namespace } }
+          ports:
+            - { name: mcp, containerPort: 8080 }
+            - { name: admin, containerPort: 9090 }
+          startupProbe:
+            httpGet: { path: /healthz, port: admin }
+            periodSeconds: 1
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: { path: /readyz, port: admin }
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: { path: /healthz, port: admin }
+            timeoutSeconds: 5
+          resources:
+            requests: { cpu: 50m, memory: 128Mi }
+            limits: { memory: 512Mi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          # No subPath: the kubelet never updates a file that is mounted that way.
+          volumeMounts:
+            - { name: config, mountPath: /etc/switchyard, readOnly: true }
+      volumes:
+        - name: config
+          configMap: { name: crm-switchyard }

@@ -1,0 +1,87 @@
+# For `promtool test rules`. Each rule has a series that fires it, and a healthy one or an earlier time that does not.
+rule_files: [../chart/monitoring/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'switchyard_build_info{job="switchyard"}', values: 1x5 stale }
+    alert_rule_test:
+      - { alertname: SwitchyardDown, eval_time: 7m }
+      - alertname: SwitchyardDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: switchyard }
+            exp_annotations: { summary: No replica of Switchyard can be scraped. }
+
+  - interval: 1m
+    input_series:
+      - { series: 'switchyard_upstream_up{job="switchyard", instance="a", upstream="crm"}', values: 0x20 }
+      - { series: 'switchyard_upstream_up{job="switchyard", instance="b", upstream="crm"}', values: 1x20 }
+      - { series: 'switchyard_upstream_up{job="switchyard", instance="a", upstream="docs"}', values: 1 0 0 1x20 }
+      - { series: 'switchyard_store_up{job="switchyard", instance="a"}', values: 1 1 1 0x20 }
+      - { series: 'switchyard_store_up{job="switchyard", instance="b"}', values: 1x20 }
+      - { series: 'switchyard_config_last_reload_successful{job="switchyard"}', values: 1x5 0x20 }
+      - { series: 'switchyard_lock_drift{job="switchyard", upstream="crm", change="new"}', values: 2x20 }
+      - { series: 'switchyard_lock_drift{job="switchyard", upstream="docs", change="new"}', values: 0x20 }
+    alert_rule_test:
+      - alertname: SwitchyardUpstreamDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: switchyard, upstream: crm }
+            exp_annotations: { summary: Upstream crm does not answer. The status page has its last error. }
+      - { alertname: SwitchyardRedisDown, eval_time: 4m }
+      - alertname: SwitchyardRedisDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: switchyard }
+            exp_annotations: { summary: "A replica cannot reach Redis, so its budgets follow onStoreFailure." }
+      - { alertname: SwitchyardConfigRejected, eval_time: 8m }
+      - alertname: SwitchyardConfigRejected
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: switchyard }
+            exp_annotations:
+              summary: The config on disk was refused. The old one is in force, and a new pod may not start.
+      - alertname: SwitchyardToolsDrifted
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: switchyard, upstream: crm }
+            exp_annotations:
+              summary: The tools of crm differ from the lock. Review them with switchyard lock --check.
+
+  - interval: 1m
+    input_series:
+      - { series: 'switchyard_tool_calls_total{job="switchyard", upstream="crm", outcome="ok"}', values: 0+90x30 }
+      - { series: 'switchyard_tool_calls_total{job="switchyard", upstream="crm", outcome="timeout"}', values: 0+30x30 }
+      - {
+          series: 'switchyard_tool_calls_total{job="switchyard", upstream="docs", outcome="tool_error"}',
+          values: 0+90x30,
+        }
+      - { series: 'switchyard_tool_calls_total{job="switchyard", upstream="docs", outcome="timeout"}', values: 0+1x30 }
+      - { series: 'switchyard_budget_refusals_total{job="switchyard", budget="burst"}', values: 0+60x30 }
+      - { series: 'switchyard_budget_refusals_total{job="switchyard", budget="paid"}', values: 0+1x30 }
+      - { series: 'switchyard_dropped_lines_total{job="switchyard", output="audit"}', values: 0x15 7x15 }
+      - { series: 'switchyard_dropped_lines_total{job="switchyard", output="log"}', values: 0+5x30 }
+      - { series: 'switchyard_process_cpu_seconds_total{job="switchyard", instance="a"}', values: 0+57x30 }
+      - { series: 'switchyard_process_cpu_seconds_total{job="switchyard", instance="b"}', values: 0+30x30 }
+    alert_rule_test:
+      - alertname: SwitchyardCallsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: switchyard, upstream: crm }
+            exp_annotations: { summary: 25% of the calls to crm get no answer from it. }
+      - alertname: SwitchyardBudgetRefusing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: info, job: switchyard, budget: burst }
+            exp_annotations: { summary: Budget burst keeps refusing calls. The audit log names the callers. }
+      - { alertname: SwitchyardAuditLinesLost, eval_time: 10m }
+      - alertname: SwitchyardAuditLinesLost
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: switchyard }
+            exp_annotations: { summary: Audit lines were dropped because their reader did not keep up. }
+      - alertname: SwitchyardReplicaSaturated
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: switchyard, instance: a }
+            exp_annotations: { summary: Replica a uses nearly the one core that it can. Add replicas. }

@@ -1,0 +1,193 @@
+import { afterAll, beforeAll, expect, test } from "bun:test";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { Redis } from "ioredis";
+import { parse } from "yaml";
+import { connect, refusalOf, textOf } from "../../test/support/clients.ts";
+import { startIssuer } from "../../test/support/issuer.ts";
+import { startRedis } from "../../test/support/redis.ts";
+import { callTool, rpc } from "../../test/support/rpc.ts";
+import { cleanUp, defer } from "../../test/support/scratch.ts";
+import { startUpstream, text } from "../../test/support/upstream.ts";
+import { until } from "../../test/support/wait.ts";
+import { openNamespace, startApiServer } from "./api-server.ts";
+import { expectToServe, startProxyPod, startRedisPod } from "./kubelet.ts";
+import { CHART, example, ROOT, valueFlags } from "./tools.ts";
+
+const key = "key-of-the-ci-caller";
+const tools = { hello: () => text("hello") };
+const GATEWAY = "deployment/mcp-switchyard";
+const REDIS = "statefulset/mcp-switchyard-redis";
+
+/** The Prometheus Operator's kinds by name alone: its own definitions are not at hand. */
+const definitionOf = (kind) => ({
+  apiVersion: "apiextensions.k8s.io/v1",
+  kind: "CustomResourceDefinition",
+  metadata: { name: `${kind.toLowerCase()}s.monitoring.coreos.com` },
+  spec: {
+    group: "monitoring.coreos.com",
+    scope: "Namespaced",
+    names: { kind, plural: `${kind.toLowerCase()}s` },
+    versions: [
+      {
+        name: "v1",
+        served: true,
+        storage: true,
+        schema: { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } },
+      },
+    ],
+  },
+});
+
+let api: Awaited<ReturnType<typeof startApiServer>>;
+let upstreams: Record<string, ReturnType<typeof startUpstream>>;
+beforeAll(async () => {
+  api = await startApiServer();
+  const operator = await openNamespace(api, "monitoring");
+  for (const kind of ["ServiceMonitor", "PrometheusRule"]) await operator.create(definitionOf(kind));
+  upstreams = { crm: startUpstream("sse", { tools }), docs: startUpstream("modern", { tools }) };
+});
+afterAll(cleanUp);
+
+const upgrade = (namespace, ...values) => namespace.helm(["upgrade", "--install", "mcp", CHART, ...valueFlags(values)]);
+
+async function installed(name, ...values) {
+  const namespace = await openNamespace(api, name);
+  await namespace.secret("mcp-keys", { ci: key });
+  await upgrade(namespace, ...values);
+  const manifest = await namespace.helm(["get", "manifest", "mcp"]);
+  await namespace.kubectl(
+    ["apply", "--server-side", "--field-manager=helm", "--dry-run=server", "--validate=strict", "-f", "-"],
+    manifest,
+  );
+  return namespace;
+}
+
+const hello = async (proxy, options = { key }) => textOf(await callTool(proxy.url, "crm__hello", {}, options));
+const statusOf = async (proxy, options) => (await rpc(proxy.url, "tools/list", {}, options)).status;
+
+test("two replicas share a budget in the chart's Redis, which needs its password and outlasts a crash", async () => {
+  const budget = { config: { budgets: [{ name: "few", calls: 2, per: "1h" }] } };
+  const namespace = await installed("tools", example("minimal"), budget);
+  const [pod, redisPod] = [await namespace.admit(GATEWAY), await namespace.admit(REDIS)];
+  expectToServe(await namespace.get("service/mcp-switchyard"), pod);
+  expectToServe(await namespace.get("service/mcp-switchyard-redis"), redisPod);
+  expect(pod.spec.volumes.filter(({ projected }) => projected)).toEqual([]);
+  const redis = await startRedisPod(namespace, redisPod);
+  const start = () => startProxyPod(namespace, pod, { upstreams, redis });
+  const [one, two] = await Promise.all([start(), start()]);
+  expect(one.written.redis.url).toBe("redis://mcp-switchyard-redis:6379");
+
+  expect(await statusOf(one, {})).toBe(401);
+  const hosts = ["", ".tools", ".tools.svc", ".tools.svc.cluster.local", ".other"];
+  const statuses = hosts.map((rest) => statusOf(one, { key, headers: { host: `mcp-switchyard${rest}:8080` } }));
+  expect(await Promise.all(statuses)).toEqual([200, 200, 200, 200, 403]);
+  const stranger = new Redis(redis.url, { enableReadyCheck: false, retryStrategy: null }).on("error", () => {});
+  defer(() => stranger.disconnect());
+  expect(await stranger.ping().catch(String)).toMatch(/NOAUTH|closed/);
+
+  expect([await hello(one), await hello(two)]).toEqual(["hello", "hello"]);
+  await redis.stop("SIGKILL");
+  await startRedisPod(namespace, redisPod, redis);
+  expect(refusalOf(await callTool((await start()).url, "crm__hello", {}, { key })).budget).toBe("few");
+});
+
+test("an upgrade keeps Redis's password, and replaces pods only for what cannot be reloaded", async () => {
+  const namespace = await installed("upgraded", example("minimal"));
+  const state = async () => ({
+    password: (await namespace.get("secret/mcp-switchyard-redis")).data.password,
+    template: (await namespace.get(GATEWAY)).spec.template,
+  });
+  const before = await state();
+  const redis = await startRedisPod(namespace, await namespace.admit(REDIS));
+  const proxy = await startProxyPod(namespace, await namespace.admit(GATEWAY), { upstreams, redis });
+
+  await upgrade(namespace, example("minimal"), { config: { upstreams: { docs: { url: "http://docs/mcp" } } } });
+  expect(await state()).toEqual(before);
+  await proxy.sync();
+  await until(
+    async () => textOf(await callTool(proxy.url, "docs__hello", {}, { key })) === "hello",
+    "the new upstream",
+  );
+
+  await upgrade(namespace, example("minimal"), { config: { redis: { prefix: "other" } } });
+  expect((await state()).template).not.toEqual(before.template);
+});
+
+test("the team example signs in people and pods, and is scraped by its ServiceMonitor", async () => {
+  const namespace = await installed("agents", example("team"), { redis: { existingSecret: "own" } });
+  await namespace.secret("own", { password: `a "hard" $one\\ #1\n` });
+  await namespace.secret("mcp-secrets", { ci: key, "crm-token": "token-for-crm", "admin-token": "token-for-admin" });
+  const pod = await namespace.admit(GATEWAY);
+  const redis = await startRedisPod(namespace, await namespace.admit(REDIS));
+  const issuer = await startIssuer();
+  const proxy = await startProxyPod(namespace, pod, { upstreams, redis, issuer });
+  expect(await proxy.metric("switchyard_store_up")).toBe(1);
+
+  const person = await issuer.sign({
+    iss: "https://id.example.com",
+    aud: "https://mcp.example.com/mcp",
+    groups: ["staff"],
+  });
+  const account = (await namespace.kubectl(["create", "token", "default", "--audience=switchyard"])).trim();
+  for (const credential of [key, person, account])
+    expect(await hello(proxy, { key: credential, headers: { host: "mcp.example.com" } })).toBe("hello");
+
+  const admin = await namespace.get("service/mcp-switchyard-admin");
+  expectToServe(admin, pod);
+  const { selector, endpoints } = (await namespace.get("servicemonitor/mcp-switchyard")).spec;
+  const labels = Object.entries(selector.matchLabels).map((pair) => pair.join("="));
+  expect((await namespace.get("services", "-l", labels.join())).items).toEqual([admin]);
+  expect(endpoints[0].port).toBe(admin.spec.ports[0].name);
+  expect(await (await fetch(new URL(endpoints[0].path, proxy.admin))).text()).toContain("switchyard_build_info");
+});
+
+test("an outside Redis is used with its ACL user, and the chart then runs none", async () => {
+  const namespace = await installed("outside", example("outside-redis"));
+  await namespace.secret("mcp-redis", { password: "outside-password" });
+  const redis = await startRedis({ config: ["user switchyard on >outside-password ~* &* +@all"] });
+  const proxy = await startProxyPod(namespace, await namespace.admit(GATEWAY), { upstreams, redis });
+  expect(await hello(proxy)).toBe("hello");
+  expect(await redis.client.client("LIST")).toContain("user=switchyard");
+  expect((await namespace.get("statefulsets")).items).toEqual([]);
+});
+
+test("one open replica, when asked for, serves a stdio server from an included file", async () => {
+  const server = join(ROOT, "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js");
+  const namespace = await installed("open", {
+    replicas: 1,
+    redis: { enabled: false },
+    shutdown: { graceSeconds: 600 },
+    files: {
+      "mcp.json": JSON.stringify({ mcpServers: { files: { command: process.execPath, args: [server, CHART] } } }),
+    },
+    config: { include: ["mcp.json"], upstreams: { crm: { url: "http://crm/sse" } }, auth: { anonymous: true } },
+  });
+  const proxy = await startProxyPod(namespace, await namespace.admit(GATEWAY), { upstreams });
+  const client = await connect("sse", proxy.url);
+  const list = () => client.callTool({ name: "files__list_directory", arguments: { path: CHART } });
+  await until(async () => !(await list()).isError, "the stdio server");
+  expect(textOf(await list())).toContain("Chart.yaml");
+});
+
+test("a service-account token signs in by the recipe in docs/access.md", async () => {
+  const page = readFileSync(join(ROOT, "docs/access.md"), "utf8");
+  const recipe = parse(/Kubernetes service accounts.*?```yaml\n(.*?)```/s.exec(page)[1]);
+  const namespace = await installed("gateway", {
+    replicas: 1,
+    redis: { enabled: false },
+    serviceAccount: { mountToken: true },
+    config: { ...recipe, upstreams: { crm: { url: "http://crm/sse" } } },
+  });
+  const proxy = await startProxyPod(namespace, await namespace.admit(GATEWAY), { upstreams });
+  const ci = await openNamespace(api, "ci");
+  const tokenOf = async (where, ...flags) => ({
+    key: (await where.kubectl(["create", "token", "default", "--duration=600s", ...flags])).trim(),
+  });
+
+  expect(await hello(proxy, await tokenOf(ci, "--audience=switchyard"))).toBe("hello");
+  const line = await until(() => proxy.audit()[0], "an audit line");
+  expect(line).toMatchObject({ caller: "k8s:system:serviceaccount:ci:default", groups: ["ci"] });
+  await expect(hello(proxy, await tokenOf(namespace, "--audience=switchyard"))).rejects.toThrow("Unknown tool");
+  expect(await statusOf(proxy, await tokenOf(ci))).toBe(401);
+});

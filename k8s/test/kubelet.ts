@@ -1,0 +1,125 @@
+import { expect } from "bun:test";
+import { mkdirSync, mkdtempSync, readdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { parse } from "yaml";
+import { startChild } from "../../test/support/child.ts";
+import { startProxy } from "../../test/support/proxy.ts";
+import { scratchDir } from "../../test/support/scratch.ts";
+import { freePort, until } from "../../test/support/wait.ts";
+import { run } from "./tools.ts";
+
+const containerOf = ({ spec }, name) =>
+  [...spec.containers, ...(spec.initContainers ?? [])].find((c) => c.name === name);
+
+async function filesOf(namespace, pod, { configMap, secret, projected }) {
+  if (configMap) return (await namespace.get("configmap", configMap.name)).data;
+  if (secret) {
+    const { data } = await namespace.get("secret", secret.secretName);
+    return Object.fromEntries(Object.entries(data).map(([key, value]) => [key, atob(value)]));
+  }
+  if (!projected) return {};
+  return {
+    token: await namespace.kubectl(["create", "token", pod.spec.serviceAccountName]),
+    "ca.crt": namespace.api.ca,
+  };
+}
+
+/** Writes a volume as the kubelet does: each file is a link through `..data`, which is swapped in one step. */
+function project(dir, files) {
+  mkdirSync(dir, { recursive: true });
+  const version = mkdtempSync(join(dir, ".."));
+  for (const [name, text] of Object.entries(files)) {
+    writeFileSync(join(version, name), text);
+    if (!readdirSync(dir).includes(name)) symlinkSync(join("..data", name), join(dir, name));
+  }
+  symlinkSync(version, join(dir, "..new"));
+  renameSync(join(dir, "..new"), join(dir, "..data"));
+}
+
+/** Fills a container's mounts under `root` from the API server. */
+async function mount(namespace, pod, container, root, edit = (files) => files) {
+  for (const { name, mountPath, subPath } of container.volumeMounts) {
+    expect(subPath, "a subPath mount is never updated").toBeUndefined();
+    const volume = pod.spec.volumes.find((volume) => volume.name === name);
+    project(join(root, mountPath), edit(await filesOf(namespace, pod, volume)));
+  }
+}
+
+/** Runs the command of the chart's Redis container on a loopback port, until its own readiness probe passes. */
+export async function startRedisPod(namespace, pod, { root = scratchDir(), port = freePort() } = {}) {
+  const container = containerOf(pod, "redis");
+  await mount(namespace, pod, container, root);
+  const family = Bun.which("redis-server") ? "redis" : "valkey";
+  const moved = (word) =>
+    word
+      .replace(/\/(data|redis-auth)\b/g, `${root}$&`)
+      .replace("redis-server", `${family}-server`)
+      .replace("redis-cli", `${family}-cli -h 127.0.0.1 -p ${port}`);
+  const command = [...container.command, ...container.args].map(moved);
+  const child = startChild([...command, "--bind", "127.0.0.1", "--port", String(port)]);
+  await until(() => run(container.readinessProbe.exec.command.map(moved)).then(() => true), "Redis's probe");
+  return { ...child, root, port, url: `redis://127.0.0.1:${port}` };
+}
+
+/** Points every address of a config at a server of the test. One that has no stand-in is an error. */
+function onLoopback(config, { upstreams, redis, issuer }, api) {
+  const required = (standIn, what) => standIn ?? expect.unreachable(`the test has no server for ${what}`);
+  config.listen = config.admin.listen = "127.0.0.1:0";
+  for (const [name, upstream] of Object.entries(config.upstreams)) upstream.url = required(upstreams[name], name).url;
+  if (config.redis) config.redis.url = required(redis, "Redis").url;
+  for (const entry of config.auth?.jwt ?? []) {
+    const { host, pathname } = new URL(entry.jwksUrl ?? entry.issuer);
+    entry.jwksUrl = host === "kubernetes.default.svc" ? api.url + pathname : required(issuer, host).jwksUrl;
+  }
+  return config;
+}
+
+/**
+ * Starts the proxy as an admitted Pod describes it, and checks the Pod against the config that it mounts. `written` is
+ * that config before its addresses were moved, and `sync()` brings the volumes up to date.
+ */
+export async function startProxyPod(namespace, pod, standIns) {
+  const container = containerOf(pod, "switchyard");
+  const root = scratchDir();
+  const seen = { written: undefined };
+  const sync = () =>
+    mount(namespace, pod, container, root, (files) => {
+      const text = files["switchyard.yaml"];
+      if (text === undefined) return files;
+      seen.written = parse(text);
+      const config = parse(text.replaceAll("${file:/", `\${file:${root}/`));
+      const moved = { ...onLoopback(config, standIns, namespace.api), shutdownDelay: "0s" };
+      return { ...files, "switchyard.yaml": JSON.stringify(moved) };
+    });
+  await sync();
+  const { written } = seen;
+  const env = Object.fromEntries(
+    (container.env ?? []).map(({ name, value, valueFrom }) => [name, value ?? fieldOf(pod, valueFrom)]),
+  );
+  expect(container.args.slice(0, 2)).toEqual(["serve", "--config"]);
+  const proxy = await startProxy(join(root, container.args[2]), { env });
+
+  const listensOn = (name) => `0.0.0.0:${container.ports.find((port) => port.name === name).containerPort}`;
+  for (const { httpGet } of [container.startupProbe, container.readinessProbe, container.livenessProbe]) {
+    expect(written.admin.listen).toBe(listensOn(httpGet.port));
+    // The kubelet names the pod by its address.
+    const response = await fetch(new URL(httpGet.path, proxy.admin), { headers: { host: "10.1.2.3:9090" } });
+    expect(response.status).toBe(200);
+  }
+  if (!written.listen.startsWith("127.0.0.1:")) expect(written.listen).toBe(listensOn("mcp"));
+  const seconds = (text) => Number(/^(\d+)s$/.exec(text)[1]);
+  const draining = seconds(written.shutdownDelay) + seconds(written.shutdownGrace);
+  expect(pod.spec.terminationGracePeriodSeconds).toBeGreaterThan(draining);
+  expect(container.securityContext.readOnlyRootFilesystem).toBe(true);
+  expect(proxy.logs().filter(({ msg }) => msg.includes("switchyard.yaml"))).toEqual([]);
+  return { ...proxy, written, sync };
+}
+
+const fieldOf = (pod, { fieldRef }) => fieldRef.fieldPath.split(".").reduce((object, key) => object[key], pod);
+
+/** Checks that a Service selects the Pod, and that each of its ports leads to one of the Pod's. */
+export function expectToServe({ spec }, pod) {
+  expect(pod.metadata.labels).toMatchObject(spec.selector);
+  const names = pod.spec.containers.flatMap(({ ports = [] }) => ports.map(({ name }) => name));
+  for (const { targetPort } of spec.ports) expect(names).toContain(targetPort);
+}
