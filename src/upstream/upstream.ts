@@ -17,6 +17,9 @@ import { Supervisor, type UpstreamStatus } from "./supervisor.ts";
 import { Endpoint } from "./wire/endpoint.ts";
 import type { Dial } from "./wire/wire.ts";
 
+/** A call that began before a reload may still be on its way here, being charged. */
+const LINGER_MS = 1000;
+
 /** What all upstreams of a process share. */
 export interface Surroundings {
   limits(): Limits;
@@ -184,8 +187,16 @@ export class Upstream {
     return link;
   }
 
-  /** Takes no new calls, and closes once those in flight have ended. */
+  /** Closes once the calls that began under its settings have ended. */
   async retire(): Promise<void> {
+    // Released later, a lease might already be the successor's.
+    await this.#sticky?.stop();
+    do await new Promise((resolve) => setTimeout(resolve, LINGER_MS).unref());
+    while (this.#inFlight > 0 && !this.#closing);
+    await this.#shut();
+  }
+
+  async #shut(): Promise<void> {
     const failure = this.#closing ?? new Failure("unreachable", "its settings were changed or Switchyard is stopping");
     this.#closing = failure;
     this.#supervisor.stop();
@@ -197,7 +208,7 @@ export class Upstream {
 
   /** Closes now. */
   close(): Promise<void> {
-    const retired = this.retire();
+    const retired = this.#shut();
     for (const connection of this.#connections) connection.close(new Failure("lost", "Switchyard had to stop"));
     return retired;
   }

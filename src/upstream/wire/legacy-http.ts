@@ -143,7 +143,8 @@ export class LegacyHttpWire implements Wire {
       done: (reply) => {
         // A server that has never given a stream offers none, whichever way it says so.
         if (!this.listening) return;
-        if (!this.sessionless && blamesSession(reply)) this.inbox.broke(stale());
+        // One that gave a stream and now answers 405 has been replaced, as by a server of 2026-07-28.
+        if (reply.status === 405 || (!this.sessionless && blamesSession(reply))) this.inbox.broke(stale());
         else again();
       },
       fail: (failure) => {
