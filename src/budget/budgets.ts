@@ -1,5 +1,6 @@
 import { type Matcher, matcher } from "../config/pattern.ts";
 import type { Config } from "../config/schema.ts";
+import { BusyMap } from "../protocol/busy-map.ts";
 import type { Caller } from "../protocol/caller.ts";
 import type { Refusal } from "../protocol/refusal.ts";
 import { keyPart } from "../store/keys.ts";
@@ -44,13 +45,13 @@ export class Budgets {
   readonly #local = new MemoryMeter();
   #degraded = false;
   /** The running calls that hold leases. */
-  readonly #running = new Set<Ticket>();
+  readonly #running = new BusyMap<string, Ticket>();
   #leases = 0;
   readonly #renewal = setInterval(() => this.#renew(), LEASE_MS / 4).unref();
 
   readonly #issuer: Issuer = {
     release: (ticket) => {
-      this.#running.delete(ticket);
+      this.#running.delete(ticket.admission.charge.lease);
       this.#onLeases("release", ticket);
     },
     submit: (chore, local) => (local ? this.#local : this.store.meter).submit(chore),
@@ -110,7 +111,7 @@ export class Budgets {
     if (!verdict.admitted) return { refusal: refusalOf(counters, verdict, cost) };
 
     const ticket = new Ticket(this.#issuer, { charge, verdict, local, leaseKeys, resumed, watch });
-    if (leaseKeys.length > 0) this.#running.add(ticket);
+    if (leaseKeys.length > 0) this.#running.set(charge.lease, ticket);
     if (verdict.findings.length > 0) this.#annotate(ticket, counters, verdict);
     return { ticket };
   }
@@ -125,7 +126,7 @@ export class Budgets {
 
   async close(): Promise<void> {
     clearInterval(this.#renewal);
-    for (const ticket of this.#running) ticket.finish();
+    for (const ticket of this.#running.values()) ticket.finish();
     await this.store.meter.settled();
   }
 
@@ -160,7 +161,7 @@ export class Budgets {
   }
 
   #renew(): void {
-    for (const ticket of this.#running) this.#onLeases("hold", ticket);
+    for (const ticket of this.#running.values()) this.#onLeases("hold", ticket);
   }
 
   /** In both places: a call may begin with the store up and end with it down, or the other way round. */

@@ -1,5 +1,6 @@
 import type { Viewer } from "../catalog/catalog.ts";
 import type { Shelves } from "../catalog/shelves.ts";
+import { BusyMap } from "../protocol/busy-map.ts";
 import type { JsonObject } from "../protocol/json.ts";
 import { Code, errorReply, LIST_KINDS, type ListKind, quoted, type Reply } from "../protocol/messages.ts";
 import { log } from "../telemetry/log.ts";
@@ -48,7 +49,8 @@ function unexpected(error: unknown): Stop {
 /** The inside of the proxy: it takes calls of 2026-07-28, and knows nothing of where they came from. */
 export class Gateway {
   #context: Context;
-  readonly #running = new Set<Call>();
+  readonly #running = new BusyMap<number, Call>();
+  #lastCall = 0;
   readonly #subscribers = new Set<Subscriber>();
   readonly #watches: Watches;
 
@@ -75,13 +77,14 @@ export class Gateway {
     if (!method) return errorReply(Code.methodNotFound, `Method not found: ${quoted(call.method)}`);
     const context = this.#context;
     const record = new CallRecord(context, call);
+    const serial = ++this.#lastCall;
     let reply: Reply;
     let stop: Stop | undefined;
     try {
       if (method.relays) {
         if (this.#running.size >= context.config.limits.calls)
           throw Stop.refused(overloaded(context.config.limits.calls));
-        this.#running.add(call);
+        this.#running.set(serial, call);
       }
       reply = await method.run(context, call, record);
     } catch (error) {
@@ -89,7 +92,7 @@ export class Gateway {
       if (record.mayHaveBegun) stop = stop.midway();
       reply = stop.replyTo(call.method);
     }
-    this.#running.delete(call);
+    this.#running.delete(serial);
     record.finish(reply, stop);
     return reply;
   }
@@ -123,6 +126,6 @@ export class Gateway {
 
   /** Cancels what a caller has in flight. */
   stopCaller(id: string): void {
-    for (const call of this.#running) if (call.caller.id === id) call.cancellation.cancel();
+    for (const call of this.#running.values()) if (call.caller.id === id) call.cancellation.cancel();
   }
 }

@@ -1,3 +1,4 @@
+import type { BusyMap } from "../protocol/busy-map.ts";
 import { isInvocation } from "../protocol/messages.ts";
 import type { Exchange } from "./exchange.ts";
 
@@ -12,7 +13,7 @@ export class Causes {
   /** Until when there are abandoned calls beyond those that we keep track of. */
   #untrackedUntil = 0;
 
-  constructor(private readonly pending: ReadonlyMap<unknown, Exchange>) {}
+  constructor(private readonly pending: BusyMap<number, Exchange>) {}
 
   abandoned({ id, request }: Exchange): void {
     if (!isInvocation(request.method)) return;

@@ -1,3 +1,4 @@
+import { BusyMap } from "../protocol/busy-map.ts";
 import { isObject, type JsonObject, objectOf, parseExact } from "../protocol/json.ts";
 import { eachMember } from "../protocol/json-spans.ts";
 import {
@@ -60,7 +61,7 @@ export class Connection implements Inbox {
   peer: Peer | undefined;
   /** Why it takes no new requests. */
   ended: Failure | undefined;
-  readonly #pending = new Map<unknown, Exchange>();
+  readonly #pending = new BusyMap<number, Exchange>();
   readonly causes = new Causes(this.#pending);
   readonly #ending = Promise.withResolvers<Failure>();
   readonly #closed = Promise.withResolvers<void>();
@@ -172,7 +173,11 @@ export class Connection implements Inbox {
 
   #notice(method: string, params: JsonObject, origin: Exchange | undefined): void {
     if (method !== Notice.progress) {
-      this.peer?.notice(method, params, origin ?? this.#pending.get(objectOf(params._meta)[Meta.subscriptionId]));
+      this.peer?.notice(
+        method,
+        params,
+        origin ?? this.#pending.get(ourId(objectOf(params._meta)[Meta.subscriptionId])),
+      );
       return;
     }
     const exchange = this.#pending.get(ourId(params.progressToken));

@@ -1,3 +1,4 @@
+import { BusyMap } from "../../protocol/busy-map.ts";
 import { Cancellation } from "../../protocol/cancellation.ts";
 import type { Bus } from "../../store/store.ts";
 
@@ -37,7 +38,7 @@ export class Run {
 /** The requests of legacy clients in flight on this replica, which a notification to any replica can cancel. */
 export class Running {
   size = 0;
-  readonly #byKey = new Map<string, Run[]>();
+  readonly #byKey = new BusyMap<string, Run[]>();
 
   constructor(private readonly bus: Bus) {
     bus.on<string>(TOPIC, (key) => this.#cancelHere(key));
