@@ -8,6 +8,11 @@ export function unpack(all: JsonObject): { params: JsonObject; meta: JsonObject 
   // `task` asks for the Tasks extension, which Switchyard does not offer; the call then runs as a plain one.
   const { _meta, task: _task, ...params } = all;
   if (!isObject(_meta)) return { params, meta: undefined };
-  const kept = Object.keys(_meta).filter((key) => !ENVELOPE.has(key));
-  return { params, meta: kept.length > 0 ? Object.fromEntries(kept.map((key) => [key, _meta[key]])) : undefined };
+  let meta: JsonObject | undefined;
+  for (const key in _meta) {
+    if (ENVELOPE.has(key)) continue;
+    meta ??= Object.create(null) as JsonObject;
+    meta[key] = _meta[key];
+  }
+  return { params, meta };
 }

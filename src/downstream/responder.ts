@@ -8,6 +8,7 @@ export const KEEP_ALIVE_MS = 10_000;
 const WATCH_AFTER_MS = 20;
 /** How long a client has to read the end of a stream. */
 export const READ_GRACE_S = 120;
+const PLAIN_JSON = { headers: new Headers(JSON_HEADERS) };
 
 /**
  * The response to one POST. Its headers wait for the first message, since that decides the status and the form: JSON
@@ -83,10 +84,8 @@ export class Responder {
     if (!this.#stream && (status !== 200 || (replies.length > 0 ? takesJson : !this.canStream))) {
       const body = typeof replies === "string" ? replies : `[${replies.join(",")}]`;
       if (replies.length === 0) this.#resolve(new Response(null, { status: 202 }));
-      else
-        this.#resolve(
-          new Response(body, { status, headers: headers ? { ...JSON_HEADERS, ...headers } : JSON_HEADERS }),
-        );
+      else if (status === 200 && !headers) this.#resolve(new Response(body, PLAIN_JSON));
+      else this.#resolve(new Response(body, { status, headers: { ...JSON_HEADERS, ...headers } }));
       return;
     }
     const stream = this.#open();

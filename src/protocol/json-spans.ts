@@ -5,7 +5,14 @@ const COLON = 58;
 
 /** Where the string that opens at `open` closes. Jumping from quote to quote makes large text and base64 nearly free. */
 export function endOfString(text: string, open: number): number {
-  for (let at = text.indexOf('"', open + 1); at >= 0; at = text.indexOf('"', at + 1)) {
+  // Most strings are short, and are over sooner than a search could start.
+  let from = open + 1;
+  for (; from < open + 16; from++) {
+    const code = text.charCodeAt(from);
+    if (code === QUOTE) return from;
+    if (code === BACKSLASH) from++;
+  }
+  for (let at = text.indexOf('"', from); at >= 0; at = text.indexOf('"', at + 1)) {
     let backslashes = 0;
     while (text.charCodeAt(at - 1 - backslashes) === BACKSLASH) backslashes++;
     if (backslashes % 2 === 0) return at;
@@ -35,4 +42,13 @@ export function eachMember(text: string, visit: (key: string, value: string) => 
       key = undefined;
     }
   }
+}
+
+/** The text of one direct member. Of a key that stands twice the last counts, as in `JSON.parse`. */
+export function memberText(text: string, wanted: string): string {
+  let found = "";
+  eachMember(text, (key, value) => {
+    if (key === wanted) found = value;
+  });
+  return found;
 }

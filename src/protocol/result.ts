@@ -7,7 +7,7 @@ import { eachMember } from "./json-spans.ts";
  */
 export class Result {
   constructor(
-    /** For reading only: its numbers may be rounded. */
+    /** For routing only: its numbers may be rounded, and the bulk of a large result is left out. */
     readonly view: Readonly<JsonObject>,
     readonly text: string,
   ) {}

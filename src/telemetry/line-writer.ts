@@ -44,7 +44,9 @@ export class LineWriter {
   private fd: number;
   private identity: string;
   private readonly path: string | undefined;
-  private waiting = "";
+  /** Lines become bytes at once. Kept as text until the batch is due, their many pieces would have to be collected. */
+  private readonly waiting = new Bun.ArrayBufferSink();
+  private waitingLength = 0;
   private buffered = 0;
   private timer: Timer | undefined;
   private writing: Promise<void> | undefined;
@@ -56,6 +58,7 @@ export class LineWriter {
     output: number | string,
     private readonly onError?: (error: Error) => void,
   ) {
+    this.waiting.start({ stream: true });
     this.path = typeof output === "string" ? output : undefined;
     this.fd = typeof output === "string" ? openSync(output, APPEND, FILE_MODE) : output;
     const stats = fstatSync(this.fd);
@@ -71,7 +74,8 @@ export class LineWriter {
       this.dropped++;
       return;
     }
-    this.waiting += line;
+    this.waiting.write(line);
+    this.waitingLength += line.length;
     this.buffered += line.length;
     if (this.writing === undefined) this.timer ??= setTimeout(() => this.startBatch(), BATCH_MS);
   }
@@ -102,18 +106,19 @@ export class LineWriter {
   private startBatch(): void {
     clearTimeout(this.timer);
     this.timer = undefined;
-    if (this.writing !== undefined || this.waiting === "") return;
-    const text = this.waiting;
-    this.waiting = "";
+    if (this.writing !== undefined || this.waitingLength === 0) return;
+    const batch = Buffer.from(this.waiting.flush() as ArrayBuffer);
+    const length = this.waitingLength;
+    this.waitingLength = 0;
     const key = this.path ?? this.identity;
     this.writing = (async () => {
       await turns.get(key);
-      await this.writeBatch(Buffer.from(text));
-      this.buffered -= text.length;
+      await this.writeBatch(batch);
+      this.buffered -= length;
       if (turns.get(key) === this.writing) turns.delete(key);
       this.writing = undefined;
       if (this.buffered > MAX_BUFFERED / 16) this.startBatch();
-      else if (this.waiting !== "") this.timer = setTimeout(() => this.startBatch(), BATCH_MS);
+      else if (this.waitingLength > 0) this.timer = setTimeout(() => this.startBatch(), BATCH_MS);
     })();
     turns.set(key, this.writing);
   }

@@ -1,6 +1,6 @@
 import { BusyMap } from "../protocol/busy-map.ts";
 import { isObject, type JsonObject, objectOf, parseExact } from "../protocol/json.ts";
-import { eachMember } from "../protocol/json-spans.ts";
+import { memberText } from "../protocol/json-spans.ts";
 import {
   Code,
   errorReply,
@@ -13,6 +13,7 @@ import {
   replyText,
   requestText,
 } from "../protocol/messages.ts";
+import { OUTLINE_FROM, outline } from "../protocol/outline.ts";
 import { Result } from "../protocol/result.ts";
 import type { Owner } from "./call.ts";
 import { Causes } from "./causes.ts";
@@ -33,14 +34,8 @@ export interface Peer {
   question?(question: Question, origin: Exchange | undefined): void;
 }
 
-function replyOf(message: JsonObject, text: string): Reply | undefined {
-  if (isObject(message.result)) {
-    let resultText = "";
-    eachMember(text, (key, value) => {
-      if (key === "result") resultText = value;
-    });
-    return { result: new Result(message.result, resultText) };
-  }
+function replyOf(message: JsonObject, text: string, resultText: string | undefined): Reply | undefined {
+  if (isObject(message.result)) return { result: new Result(message.result, resultText ?? memberText(text, "result")) };
   if (message.error === undefined || message.error === null) {
     return "result" in message ? errorReply(Code.internalError, "The upstream's result is not an object.") : undefined;
   }
@@ -125,32 +120,33 @@ export class Connection implements Inbox {
   }
 
   receive(text: string, origin?: Exchange): boolean {
+    const outlined = text.length < OUTLINE_FROM ? undefined : outline(text);
     let message: unknown;
     try {
-      message = JSON.parse(text);
+      message = JSON.parse(outlined?.skeleton ?? text);
     } catch {
       return false;
     }
     try {
-      if (isObject(message)) return this.#dispatch(message, text, origin);
+      if (isObject(message)) return this.#dispatch(message, text, outlined?.result, origin);
       if (!Array.isArray(message)) return false;
       const batch = (parseExact(text) as unknown[]).filter(isObject);
       return batch.map((element) => this.receive(JSON.stringify(element), origin)).includes(true);
     } catch (error) {
-      // Nesting so deep that it cannot be written out again.
-      if (error instanceof RangeError) return false;
+      // Nesting so deep that it cannot be written out again, or a flaw in a part that the outline left out.
+      if (error instanceof RangeError || error instanceof SyntaxError) return false;
       throw error;
     }
   }
 
-  #dispatch(message: JsonObject, text: string, origin: Exchange | undefined): boolean {
+  #dispatch(message: JsonObject, text: string, resultText: string | undefined, origin: Exchange | undefined): boolean {
     if (typeof message.method === "string") {
       const { id, params } = parseExact(text) as JsonObject;
       if (!isRequestId(id)) this.#notice(message.method, objectOf(params), origin);
       else this.#question({ id, method: message.method, params: isObject(params) ? params : undefined }, origin);
       return true;
     }
-    const reply = replyOf(message, text);
+    const reply = replyOf(message, text, resultText);
     if (!reply) return false;
     const id = ourId(message.id);
     const exchange = Number.isNaN(id) ? reply.error && (origin ?? this.#probe()) : this.#pending.get(id);

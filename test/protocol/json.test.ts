@@ -3,6 +3,7 @@ import { SUPPORTED_PROTOCOL_VERSIONS } from "@modelcontextprotocol/sdk/types.js"
 import { canonical, parseExact, TooDeep } from "../../src/protocol/json.ts";
 import { eachMember } from "../../src/protocol/json-spans.ts";
 import { decodeHeaderValue, encodeHeaderValue } from "../../src/protocol/mirrored-headers.ts";
+import { outline } from "../../src/protocol/outline.ts";
 import { Result } from "../../src/protocol/result.ts";
 import { LEGACY_VERSIONS } from "../../src/protocol/versions.ts";
 import { seeded } from "../support/random.ts";
@@ -124,4 +125,35 @@ test("any text survives a header", () => {
 
 test("the legacy versions are those of SDK 1.x", () => {
   expect(LEGACY_VERSIONS).toEqual(SUPPORTED_PROTOCOL_VERSIONS);
+});
+
+test("an outline has a message's shape and its result's whole text, without the bulk", () => {
+  const { value, random, string } = generator(6);
+  for (let run = 0; run < 1000; run++) {
+    const long = JSON.stringify(string().padEnd(2000, random.pick(['"', "\\", "x"])));
+    const [[kept, loose], [, structured]] = [value(3), value(3, random.int(0, 1))];
+    const members = [
+      `"content": [{"type":"text","text":${long}}]`,
+      `"structuredContent" : ${structured}`,
+      `"requestState":${long}`,
+      `"_meta":{"content":[${long}],"result":${loose}}`,
+    ];
+    const result = `{${members.toSorted(() => random.next() - 0.5).join(",")}}`;
+    const envelope = ['"id":"result"', `"result": ${result}`, `"other":{"structuredContent":${structured}}`];
+    const found = outline(`{${envelope.toSorted(() => random.next() - 0.5).join(" , ")}}`);
+    expect(found.result).toBe(result);
+    expect(JSON.parse(found.skeleton)).toEqual({
+      id: "result",
+      other: { structuredContent: JSON.parse(structured) },
+      result: {
+        content: [{ type: "text", text: "" }],
+        structuredContent: structured.startsWith("[") ? [] : {},
+        requestState: JSON.parse(long),
+        _meta: { content: [JSON.parse(long)], result: JSON.parse(kept) },
+      },
+    });
+    expect(() =>
+      JSON.parse(outline(`{"result":${result}}`.slice(0, -random.int(1, result.length))).skeleton),
+    ).toThrow();
+  }
 });
