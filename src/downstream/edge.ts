@@ -6,6 +6,7 @@ import type { Config } from "../config/schema.ts";
 import type { Gateway } from "../gateway/gateway.ts";
 import type { Caller } from "../protocol/caller.ts";
 import { Code, quoted } from "../protocol/messages.ts";
+import { endOfTurn } from "../protocol/turn.ts";
 import type { Store } from "../store/store.ts";
 import { log } from "../telemetry/log.ts";
 import { parseBody, readBody } from "./body.ts";
@@ -127,6 +128,7 @@ export class Edge {
       if (method !== "POST") response = await this.#serveBodiless(visit, base);
       else {
         const text = await readBody(request, headers, this.gateway.context.config.limits);
+        await endOfTurn();
         const sseSession = base === "/sse" ? c.req.query("sessionId") : undefined;
         // A client that has moved on to Streamable HTTP may keep its /sse URL.
         response = await (sseSession === undefined ? this.#post(visit, text) : this.#sse.post(visit, sseSession, text));

@@ -20,6 +20,7 @@ test("2,000 requests are in flight at once, and 256 connections are kept", async
   expect(calls.map((call) => call.body)).toEqual(bodies);
 
   const warm = bodies.slice(0, 300).map((body) => start(client, { body }));
+  await Promise.resolve();
   expect(warm.filter((call) => call.exchange.sent)).toHaveLength(256);
   await Promise.all(warm.map((call) => call.done));
 });

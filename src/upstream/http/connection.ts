@@ -1,4 +1,6 @@
 import type { Socket } from "bun";
+import { endOfTurn } from "../../protocol/turn.ts";
+import { log } from "../../telemetry/log.ts";
 import { Dial, type SocketListener } from "./dial.ts";
 import type { Exchange, Wire } from "./exchange.ts";
 import { ResponseParser } from "./response-parser.ts";
@@ -32,6 +34,8 @@ export class Connection implements SocketListener, Wire {
   private exchange: Exchange | undefined;
   private parser: ResponseParser | undefined;
   private unwritten: Buffer | undefined;
+  /** What has arrived in this turn of the event loop. */
+  private readonly unread: Buffer[] = [];
   private reused = false;
   private parsing = false;
   private paused = false;
@@ -50,7 +54,8 @@ export class Connection implements SocketListener, Wire {
     this.parser = new ResponseParser(exchange);
     this.unwritten = request;
     this.socket?.ref();
-    this.drain();
+    // Requests that are made together are written together, for the reason that `endOfTurn` gives.
+    queueMicrotask(this.drain);
   }
 
   /** Ends the connection, and fails its exchange if it has one. */
@@ -76,7 +81,7 @@ export class Connection implements SocketListener, Wire {
     this.drain();
   }
 
-  drain(): void {
+  readonly drain = (): void => {
     const { socket, exchange, unwritten } = this;
     if (!socket || !exchange || !unwritten) return;
     const written = socket.write(unwritten);
@@ -86,9 +91,23 @@ export class Connection implements SocketListener, Wire {
     } else if (written < 0 && !exchange.sent) {
       this.closed();
     }
-  }
+  };
 
   data(bytes: Buffer): void {
+    if (!this.exchange?.sent) this.parse(bytes);
+    else if (this.unread.push(bytes) === 1) void endOfTurn().then(this.read);
+  }
+
+  private readonly read = (): void => {
+    try {
+      for (let bytes = this.unread.shift(); bytes; bytes = this.unread.shift()) this.parse(bytes);
+    } catch (error) {
+      log.error({ err: error }, "error on a connection to an upstream");
+      this.close((error as Error).message);
+    }
+  };
+
+  private parse(bytes: Buffer): void {
     const { exchange, parser } = this;
     // Bytes that answer no request, such as a 408, would be taken for the next reply.
     if (!exchange?.sent || !parser) {
@@ -105,15 +124,13 @@ export class Connection implements SocketListener, Wire {
   }
 
   closed(reason?: string): void {
+    this.read();
     const { parser, unwritten } = this;
     const exchange = this.hangUp();
     if (!exchange) return;
-    // This can be reached from a write inside `send`, which must not call the handler.
-    queueMicrotask(() => {
-      if (this.reused && unwritten && !exchange.sent) this.pool.redial(exchange, unwritten);
-      else if (reason === undefined && parser?.endsAtClose) exchange.end();
-      else exchange.fail(reason ?? "connection closed before the reply was complete");
-    });
+    if (this.reused && unwritten && !exchange.sent) this.pool.redial(exchange, unwritten);
+    else if (reason === undefined && parser?.endsAtClose) exchange.end();
+    else exchange.fail(reason ?? "connection closed before the reply was complete");
   }
 
   private complete(exchange: Exchange, parser: ResponseParser): void {
@@ -138,6 +155,7 @@ export class Connection implements SocketListener, Wire {
   }
 
   private hangUp(): Exchange | undefined {
+    this.unread.length = 0;
     this.dial.hangUp(this.unwritten !== undefined);
     this.pool.forget(this);
     return this.detach();
