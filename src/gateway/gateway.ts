@@ -49,8 +49,7 @@ function unexpected(error: unknown): Stop {
 /** The inside of the proxy: it takes calls of 2026-07-28, and knows nothing of where they came from. */
 export class Gateway {
   #context: Context;
-  readonly #running = new BusyMap<number, Call>();
-  #lastCall = 0;
+  readonly #running = new BusyMap<Call, Call>();
   readonly #subscribers = new Set<Subscriber>();
   readonly #watches: Watches;
 
@@ -77,14 +76,13 @@ export class Gateway {
     if (!method) return errorReply(Code.methodNotFound, `Method not found: ${quoted(call.method)}`);
     const context = this.#context;
     const record = new CallRecord(context, call);
-    const serial = ++this.#lastCall;
     let reply: Reply;
     let stop: Stop | undefined;
     try {
       if (method.relays) {
         if (this.#running.size >= context.config.limits.calls)
           throw Stop.refused(overloaded(context.config.limits.calls));
-        this.#running.set(serial, call);
+        this.#running.set(call, call);
       }
       reply = await method.run(context, call, record);
     } catch (error) {
@@ -92,7 +90,7 @@ export class Gateway {
       if (record.mayHaveBegun) stop = stop.midway();
       reply = stop.replyTo(call.method);
     }
-    this.#running.delete(serial);
+    this.#running.delete(call);
     record.finish(reply, stop);
     return reply;
   }

@@ -1,30 +1,32 @@
 /**
  * A map for entries that come and go with every call. In JavaScriptCore each outgrown table of a `Map` points to its
  * successor, so one table in the old generation keeps all that the map has held since then alive through young
- * collections: with plain maps, a third of each call's garbage survived. Here a deleted entry lets go of its value.
+ * collections: a third of each call's garbage. Moving to a fresh `Map` now and then breaks that chain.
  */
-export class BusyMap<K extends string | number, V> {
-  readonly #cells = new Map<K, { value: V | undefined }>();
+export class BusyMap<K, V> {
+  #entries = new Map<K, V>();
+  #deleted = 0;
 
   get size(): number {
-    return this.#cells.size;
+    return this.#entries.size;
   }
 
   get(key: K): V | undefined {
-    return this.#cells.get(key)?.value;
+    return this.#entries.get(key);
   }
 
   set(key: K, value: V): void {
-    this.#cells.set(key, { value });
+    this.#entries.set(key, value);
   }
 
   delete(key: K): void {
-    const cell = this.#cells.get(key);
-    if (cell) cell.value = undefined;
-    this.#cells.delete(key);
+    if (!this.#entries.delete(key) || ++this.#deleted < 64 + this.#entries.size) return;
+    this.#entries = new Map(this.#entries);
+    this.#deleted = 0;
   }
 
-  *values(): Generator<V, undefined> {
-    for (const { value } of this.#cells.values()) yield value as V;
+  /** If entries are deleted along the way, some of them may still come. */
+  values(): MapIterator<V> {
+    return this.#entries.values();
   }
 }

@@ -1,6 +1,7 @@
 import type { Viewer } from "../../catalog/catalog.ts";
 import type { Gateway } from "../../gateway/gateway.ts";
 import type { Subscriber } from "../../gateway/subscriber.ts";
+import { BusyMap } from "../../protocol/busy-map.ts";
 import type { Caller } from "../../protocol/caller.ts";
 import { LIST_KINDS, notificationText, type RpcError } from "../../protocol/messages.ts";
 import { randomId } from "../../protocol/random-id.ts";
@@ -31,7 +32,7 @@ interface Relayed {
 class Line implements Keeper {
   session: ClientSession;
   readonly stream: LongStream;
-  readonly runs = new Set<Run>();
+  readonly runs = new BusyMap<Run, Run>();
   #subscriber: Subscriber | undefined;
 
   constructor(
@@ -46,7 +47,7 @@ class Line implements Keeper {
       busy: () => this.runs.size > 0,
       closed: () => {
         this.#subscriber?.close();
-        for (const run of this.runs) run.withdraw();
+        for (const run of this.runs.values()) run.withdraw();
         onClose();
       },
     });
@@ -180,7 +181,7 @@ export class SseEdge {
       send: (text, droppable) => line.send(text, droppable),
       started: (run) => {
         started = run;
-        line.runs.add(run);
+        line.runs.set(run, run);
       },
     };
     const reply = await this.dialog.respond(turn, message);
