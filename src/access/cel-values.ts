@@ -5,6 +5,7 @@ const AMBIGUOUS = Symbol("ambiguous");
 
 /** About the range of a double. It keeps `1e999999999` from being written out. */
 const MAX_DIGITS = 400;
+const LOWER_CASE = /^[a-z\d_-]*$/;
 
 function fromNumberText(text: string): bigint | number | symbol {
   if (text.length > MAX_DIGITS) return AMBIGUOUS;
@@ -23,13 +24,15 @@ function fromNumberText(text: string): bigint | number | symbol {
 /** A Map, because the CEL library takes a key named `constructor` for the type of a plain object. */
 function fromObject(object: Record<string, unknown>): Map<string, unknown> {
   const map = new Map<string, unknown>();
+  const keys = Object.keys(object);
+  for (const key of keys) map.set(key, celValue(object[key]));
+  if (keys.every((key) => LOWER_CASE.test(key))) return map;
   const spellings = new Map<string, string>();
-  for (const key of Object.keys(object)) {
+  for (const key of keys) {
     // Go's JSON decoder ignores case: of `tenant` and `Tenant`, an upstream may use the one that no rule checked.
     const folded = key.toLowerCase().toUpperCase();
     const twin = spellings.get(folded);
-    if (twin === undefined) map.set(key, celValue(object[key]));
-    else map.set(key, AMBIGUOUS).set(twin, AMBIGUOUS);
+    if (twin !== undefined) map.set(key, AMBIGUOUS).set(twin, AMBIGUOUS);
     spellings.set(folded, key);
   }
   return map;

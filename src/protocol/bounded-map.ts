@@ -3,7 +3,7 @@ export class BoundedMap<K, V> {
   readonly #entries = new Map<K, V>();
   #newest: K | undefined;
 
-  constructor(readonly capacity: number) {}
+  constructor(public capacity: number) {}
 
   get size(): number {
     return this.#entries.size;
@@ -13,6 +13,11 @@ export class BoundedMap<K, V> {
     const value = this.#entries.get(key);
     if (value !== undefined && key !== this.#newest) this.set(key, value);
     return value;
+  }
+
+  /** The entry that would be forgotten next. */
+  get oldest(): V | undefined {
+    return this.#entries.values().next().value;
   }
 
   set(key: K, value: V): void {

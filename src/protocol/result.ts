@@ -32,7 +32,8 @@ export class Result {
     eachMember(this.text, (key, value) => {
       if (!keys.includes(key)) kept += `${kept && ","}${JSON.stringify(key)}:${value}`;
     });
-    const view = Object.fromEntries(Object.entries(this.view).filter(([key]) => !keys.includes(key)));
+    const view: JsonObject = {};
+    for (const key in this.view) if (!keys.includes(key) && key !== "__proto__") view[key] = this.view[key];
     return new Result(view, `{${kept}}`);
   }
 

@@ -11,6 +11,7 @@ export interface AuditEntry {
   /** Milliseconds since the epoch. */
   time: number;
   caller: Caller;
+  /** Like `outcome`, a word from a closed set, and never text from a caller. */
   method: string;
   id: string;
   outcome: string;
@@ -65,8 +66,8 @@ export class Audit {
     if (this.output === undefined) return;
     const { caller } = entry;
     let line = `{"v":1,"time":"${this.isoTime(entry.time)}",${this.callerFields(caller)}`;
-    line += `,"method":${JSON.stringify(entry.method)},"id":${quote(entry.id, caller.token)}`;
-    line += `,"outcome":${JSON.stringify(entry.outcome)},"durationMs":${Math.round(entry.durationMs * 100) / 100}`;
+    line += `,"method":"${entry.method}","id":${quote(entry.id, caller.token)}`;
+    line += `,"outcome":"${entry.outcome}","durationMs":${Math.round(entry.durationMs * 100) / 100}`;
     // A cost has at most 15 digits, so the shortest text of this quotient is its exact decimal.
     line += `,"cost":${entry.cost / MICROS}`;
     if (entry.traceId !== undefined) line += `,"traceId":${JSON.stringify(entry.traceId)}`;

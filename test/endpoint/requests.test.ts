@@ -5,6 +5,7 @@ import { seeded } from "../support/random.ts";
 import { MODERN, modernRequest, open, post, rpc } from "../support/rpc.ts";
 import { cleanUp } from "../support/scratch.ts";
 import { startUpstream, text } from "../support/upstream.ts";
+import { until } from "../support/wait.ts";
 
 const LIST = { jsonrpc: "2.0", id: 1, method: "tools/list" };
 let proxy: Awaited<ReturnType<typeof startProxy>>;
@@ -234,4 +235,20 @@ test("no mangled request gets a server error, or no answer", async () => {
     }).toEqual({ mangled, fine: true });
   }
   expect(proxy.logs().filter(({ level }) => level === "error")).toEqual([]);
+});
+
+test("at limits.sessions a new session is refused, until an old one has gone unused", async () => {
+  const limits = { sessions: 2, sessionTimeout: "1h" };
+  const config = { upstreams: { up: { url: upstream.url } }, limits };
+  const small = await startProxy(config);
+  const begin = () => post(small.url, { ...LIST, method: "initialize", params: {} });
+  const listIn = async ({ headers }) =>
+    (await post(small.url, LIST, { headers: { "mcp-session-id": headers.get("mcp-session-id") } })).status;
+  const [first, second, third] = [await begin(), await begin(), await begin()];
+  expect([third.status, third.error.message]).toEqual([503, expect.stringContaining("limits.sessions")]);
+  expect([await listIn(first), await listIn(second)]).toEqual([200, 200]);
+
+  await small.reconfigure({ ...config, limits: { ...limits, sessionTimeout: "500ms" } });
+  await until(async () => (await begin()).status === 200, "room for a session");
+  expect(await listIn(first)).toBe(404);
 });

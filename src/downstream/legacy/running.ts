@@ -46,7 +46,7 @@ export class Running {
 
   /** `scope` is the session, or the caller where there is none. */
   static key(scope: string, requestId: unknown): string {
-    return `${JSON.stringify(requestId)} ${scope}`;
+    return `${typeof requestId === "number" ? requestId : JSON.stringify(requestId)} ${scope}`;
   }
 
   begin(key: string): Run {

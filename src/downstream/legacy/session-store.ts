@@ -10,6 +10,7 @@ const TOPIC = "session";
 const SUBSCRIPTION = "sub:";
 /** A session in use renews its lifetime this often at most. */
 const RENEW_MS = 60_000;
+const ABANDONED_MS = 5 * RENEW_MS;
 /** After an outage, the time that the other replicas get to write back the sessions which only they know. */
 const RECOVERY_MS = 2000;
 
@@ -95,6 +96,24 @@ export class SessionStore {
     const session = sessionOf(id, fields);
     this.#cache.set(id, { session, fields, renewedAt: Date.now(), doubtful, unsaved });
     return session;
+  }
+
+  /** Few clients end their sessions, so at the limit the one unused longest goes. False if even that is in use. */
+  async makeRoom(hasStream: (id: string) => boolean): Promise<boolean> {
+    const { sessions, sessionTimeout } = this.limits();
+    this.#cache.capacity = sessions;
+    const { oldest } = this.#cache;
+    if (!oldest || this.#cache.size < sessions) return true;
+    const { id } = oldest.session;
+    if (Date.now() - oldest.renewedAt < Math.min(ABANDONED_MS, sessionTimeout)) return false;
+    if (hasStream(id)) {
+      this.#cache.set(id, { ...oldest, renewedAt: Date.now() });
+      return this.makeRoom(hasStream);
+    }
+    this.#cache.delete(id);
+    await this.store.records.take(keyOf(id)).catch(() => {});
+    await this.store.bus.broadcast(TOPIC, id);
+    return true;
   }
 
   create(caller: string, route: string | undefined, greeting: Greeting): Promise<StoredSession> {

@@ -64,6 +64,13 @@ export class StreamableEdge {
     return found;
   }
 
+  async #begin({ caller, route }: Visit, { id, params }: RequestMessage): Promise<StoredSession> {
+    if (await this.sessions.makeRoom((session) => this.#feeds.has(session)))
+      return this.sessions.create(caller.id, route, greetingOf(params));
+    const message = `This replica already has ${this.sessions.size} sessions in use (limits.sessions).`;
+    throw new Rejection(503, "overloaded", message, { id, headers: { "retry-after": "60" } });
+  }
+
   async post(visit: Visit, body: Message | Message[]): Promise<Response> {
     const { headers, caller, route } = visit;
     const messages = Array.isArray(body) ? body : [body];
@@ -74,7 +81,7 @@ export class StreamableEdge {
 
     const claimed = handshake ? null : headers.get(SESSION_HEADER);
     let stored: StoredSession | undefined;
-    if (handshake) stored = await this.sessions.create(caller.id, route, greetingOf(handshake.params));
+    if (handshake) stored = await this.#begin(visit, handshake);
     else if (claimed !== null) {
       const finding = this.sessions.find(claimed);
       stored = this.#own(finding instanceof Promise ? await finding : finding, visit, requests[0]?.id);
@@ -113,14 +120,16 @@ export class StreamableEdge {
       send: (text, droppable) => responder.send(text, droppable),
       started: (run) => runs.push(run),
     };
-    void this.#reply(turn, requests, Array.isArray(body)).then((replies) =>
+    const replying = Array.isArray(body)
+      ? this.#respondToAll(turn, requests)
+      : this.dialog.respond(turn, requests[0] as RequestMessage);
+    void replying.then((replies = []) =>
       responder.finish(replies, 200, handshake && stored && { [SESSION_HEADER]: stored.id }),
     );
     return responder.response;
   }
 
-  async #reply(turn: Turn, requests: RequestMessage[], isBatch: boolean): Promise<string | string[]> {
-    if (!isBatch) return (await this.dialog.respond(turn, requests[0] as RequestMessage)) ?? [];
+  async #respondToAll(turn: Turn, requests: RequestMessage[]): Promise<string[]> {
     const replies = await Promise.all(requests.map((request) => this.dialog.respond(turn, request)));
     return replies.filter((reply) => reply !== undefined);
   }
