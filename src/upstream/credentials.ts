@@ -23,7 +23,7 @@ export function sessionMode(config: UpstreamConfig): NonNullable<UpstreamConfig[
 /** The credential that let the caller in is ours alone, whichever header repeats it. */
 export function holdsOurCredential(value: string, caller: Caller, headers: Headers): boolean {
   if (caller.token) return value.includes(caller.token);
-  const presented = headers.get("authorization")?.replace(/^bearer +/i, "") ?? headers.get("x-api-key");
+  const presented = /^bearer \s*(.*)/i.exec(headers.get("authorization") ?? "")?.[1] ?? headers.get("x-api-key");
   return caller.key !== undefined && presented !== null && value.includes(presented);
 }
 
