@@ -1,9 +1,9 @@
 import type { UpstreamConfig } from "../config/schema.ts";
 import { ANONYMOUS, type Caller } from "../protocol/caller.ts";
 import { digest, parseExact } from "../protocol/json.ts";
-import type { RpcError } from "../protocol/messages.ts";
+import { Result } from "../protocol/result.ts";
 import { scrubWith } from "../telemetry/redact.ts";
-import type { Owner } from "./call.ts";
+import type { Owner, UpstreamReply } from "./call.ts";
 import { Failure } from "./failure.ts";
 import { TokenError, Tokens } from "./tokens.ts";
 
@@ -78,11 +78,20 @@ export class Credentials {
     }
   }
 
-  /** A server's error may repeat the credential that it was sent. */
-  conceal(error: RpcError, owner: Owner): RpcError {
+  /** A server's error may repeat the credential that it was sent. SDKs turn a thrown error into an `isError` result. */
+  conceal(reply: UpstreamReply, owner: Owner): UpstreamReply {
+    if (!reply.error && reply.result.view.isError !== true) return reply;
     const token = this.#tokens?.held(owner.subjectToken);
-    const text = JSON.stringify(error, (_, value) => (typeof value === "string" ? scrubWith(value, token) : value));
-    return parseExact(text) as RpcError;
+    let found = false;
+    const scrub = (_: string, value: unknown): unknown => {
+      if (typeof value !== "string") return value;
+      const clean = scrubWith(value, token);
+      found ||= clean !== value;
+      return clean;
+    };
+    const text = JSON.stringify(reply.error ? reply : reply.result.exact(), scrub);
+    if (!found) return reply;
+    return reply.error ? (parseExact(text) as UpstreamReply) : { ...reply, result: new Result(JSON.parse(text), text) };
   }
 
   /** Forgets a token that the upstream refused. True if a new one can be fetched. */

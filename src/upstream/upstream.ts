@@ -1,5 +1,5 @@
 import type { Limits, UpstreamConfig } from "../config/schema.ts";
-import { isInvocation, type ListKind, type RpcError } from "../protocol/messages.ts";
+import { isInvocation, type ListKind } from "../protocol/messages.ts";
 import { within } from "../protocol/waiting.ts";
 import type { Store } from "../store/store.ts";
 import { Breaker } from "./breaker.ts";
@@ -127,7 +127,7 @@ export class Upstream {
   }
 
   async sendHere(call: UpstreamCall): Promise<UpstreamReply> {
-    if (call.parked) return this.around.parking.resume(call.parked, call);
+    if (call.parked) return this.credentials.conceal(await this.around.parking.resume(call.parked, call), call.owner);
     const counts = isInvocation(call.method);
     const wait = counts ? this.#breaker.wait() : 0;
     if (wait > 0)
@@ -138,9 +138,7 @@ export class Upstream {
       const reply = await this.#attempt(call);
       this.#lastAnswer = Date.now();
       if (counts) this.#breaker.succeeded();
-      if (!reply.error) return reply;
-      const conceal = (error: RpcError): RpcError => this.credentials.conceal(error, call.owner);
-      return { error: conceal(reply.error), untranslated: reply.untranslated && conceal(reply.untranslated) };
+      return this.credentials.conceal(reply, call.owner);
     } catch (error) {
       const failure = asFailure(error);
       if (counts) this.#blame(failure);
