@@ -70,6 +70,16 @@ describe.each(UPSTREAM_KINDS)("a %s upstream", (kind) => {
     expect(arrivals).toBe(1);
   });
 
+  test.each([
+    [400, -32000, "payment declined"],
+    [400, -32602, "no training session named x"],
+    [404, -32002, "no such record"],
+  ])("answers %d with error %d under the call's id, which is the answer", async (status, code, message) => {
+    fault = ({ id }) => Response.json({ jsonrpc: "2.0", id, error: { code, message } }, { status });
+    const { error } = await rpc(proxy.url, "tools/call", { name: `${kind}__routed` });
+    expect([error?.message, arrivals]).toEqual([message, 1]);
+  });
+
   test("answers 200 with HTML, and the refusal has the caller's id", async () => {
     fault = () => new Response("<html>", { headers: { "content-type": "text/html", "retry-after": "7" } });
     const { id, result } = await rpc(proxy.url, "tools/call", { name: `${kind}__echo` }, { id: "mine" });
@@ -152,6 +162,12 @@ describe.each(["legacy", "sse", "shared"])("a stale session (%s)", (name) => {
     );
     expect(upstream.calls("initialize")).toHaveLength(handshakes + 1);
     expect(upstream.calls()).toHaveLength(runs + says.length);
+  });
+
+  test("that is blamed under the call's id gets one retry", async () => {
+    const error = { code: -32000, message: "Bad Request: No valid session ID provided" };
+    fault = ({ id }) => arrivals === 1 && Response.json({ jsonrpc: "2.0", id, error }, { status: 400 });
+    expect(await charged(`${name}/echo`)).toEqual({ text: "hi", cost: 1 });
   });
 
   test("that stays stale is refunded", async () => {

@@ -1,10 +1,15 @@
 import { type JsonObject, objectOf } from "../../protocol/json.ts";
+import { Code } from "../../protocol/messages.ts";
+import type { Exchange } from "../exchange.ts";
 import { Failure } from "../failure.ts";
 import type { HttpReply } from "./transit.ts";
 
 export const POST_HEADERS = { "content-type": "application/json", accept: "application/json, text/event-stream" };
 
 const WRONG_PROTOCOL = new Set([400, 404, 405, 406, 415]);
+/** What transports refuse a request with. Applications use these codes too. */
+const TRANSPORT_CODES = new Set<unknown>([-32000, -32001, Code.invalidRequest]);
+const ABOUT_SESSION = /session|not initiali[sz]ed/i;
 
 function retryAfterMs(header: string | undefined): number | undefined {
   if (header === undefined) return undefined;
@@ -42,5 +47,19 @@ export function errorIn({ status, body }: HttpReply): { id: unknown; error: Json
 
 /** Servers answer a session that they do not know with 404, or with a 400 or 401 that says so. */
 export function blamesSession({ status, body }: HttpReply): boolean {
-  return status === 404 || ((status === 400 || status === 401) && /session|not initiali[sz]ed/i.test(body));
+  return status === 404 || ((status === 400 || status === 401) && ABOUT_SESSION.test(body));
+}
+
+/**
+ * Whether a reply with a failing status holds the request's answer. An error under our id does, so the call may have
+ * run, unless it refuses our version or is a transport's complaint about a session.
+ */
+export function holdsAnswer(reply: HttpReply, { id, request }: Exchange, hasSession: boolean): boolean {
+  const body = errorIn(reply);
+  if (body?.id !== id) return false;
+  if (reply.status >= 500) return true;
+  if (!TRANSPORT_CODES.has(body.error.code)) return body.error.code !== Code.unsupportedVersion;
+  // No application sees a discovery, so there such a code is from a server of another era.
+  if (request.method === "server/discover") return false;
+  return !(hasSession ? blamesSession(reply) : ABOUT_SESSION.test(reply.body));
 }

@@ -4,7 +4,7 @@ import type { Owner } from "../call.ts";
 import type { Exchange } from "../exchange.ts";
 import { Failure, Oversize } from "../failure.ts";
 import type { Endpoint } from "./endpoint.ts";
-import { blamesSession, errorIn, POST_HEADERS, statusFailure } from "./http-status.ts";
+import { blamesSession, errorIn, holdsAnswer, POST_HEADERS, statusFailure } from "./http-status.ts";
 import { ReplyReader } from "./reply-reader.ts";
 import type { HttpReply, Reader, Transit } from "./transit.ts";
 import type { Inbox, Wire } from "./wire.ts";
@@ -46,10 +46,10 @@ class LegacyReader extends ReplyReader {
 
   protected refusal(reply: HttpReply): Failure | undefined {
     if (this.#resumed) return new Failure("lost", `its stream broke and could not be resumed (HTTP ${reply.status})`);
-    const body = errorIn(reply);
-    if (!this.wire.sessionless && blamesSession(reply) && body?.error.code !== Code.methodNotFound) return stale();
-    const isAnswer = body?.id === this.exchange.id && body.error.code !== Code.unsupportedVersion;
-    return isAnswer ? undefined : statusFailure(reply);
+    const hasSession = !this.wire.sessionless;
+    if (holdsAnswer(reply, this.exchange, hasSession)) return undefined;
+    const isStale = hasSession && blamesSession(reply) && errorIn(reply)?.error.code !== Code.methodNotFound;
+    return isStale ? stale() : statusFailure(reply);
   }
 
   /** Since 2025-11-25 a server may close a stream on purpose, and expects a GET that names its last event. */

@@ -1,20 +1,14 @@
-import { Code } from "../../protocol/messages.ts";
 import type { Exchange } from "../exchange.ts";
 import type { Failure } from "../failure.ts";
 import type { Endpoint } from "./endpoint.ts";
-import { errorIn, statusFailure } from "./http-status.ts";
+import { holdsAnswer, statusFailure } from "./http-status.ts";
 import { ReplyReader } from "./reply-reader.ts";
 import type { HttpReply } from "./transit.ts";
 import type { Inbox, Wire } from "./wire.ts";
 
-/** What a server of another era says to a 2026 request. A 2026 server has no cause to say it of ours. */
-const OTHER_ERA = new Set<unknown>([-32000, -32001, Code.invalidRequest, Code.unsupportedVersion]);
-
 class ModernReader extends ReplyReader {
   protected refusal(reply: HttpReply): Failure | undefined {
-    const body = errorIn(reply);
-    const isAnswer = body?.id === this.exchange.id && (reply.status >= 500 || !OTHER_ERA.has(body.error.code));
-    return isAnswer ? undefined : statusFailure(reply);
+    return holdsAnswer(reply, this.exchange, false) ? undefined : statusFailure(reply);
   }
 }
 

@@ -2,7 +2,7 @@ import type { Owner } from "../call.ts";
 import type { Exchange } from "../exchange.ts";
 import { Failure } from "../failure.ts";
 import type { Endpoint } from "./endpoint.ts";
-import { blamesSession, errorIn, POST_HEADERS, statusFailure } from "./http-status.ts";
+import { blamesSession, holdsAnswer, POST_HEADERS, statusFailure } from "./http-status.ts";
 import { type HttpReply, type Transit, targetOf } from "./transit.ts";
 import type { Inbox, Wire } from "./wire.ts";
 
@@ -75,11 +75,10 @@ export class SseWire implements Wire {
       const path = this.#target.split("?")[0];
       const advice = "if a proxy in front of it strips a path prefix, name that prefix in endpointPrefix";
       exchange.fail(new Failure("rejected", `its message endpoint ${path} answered HTTP 404; ${advice}`));
-    } else if (blamesSession(reply)) exchange.fail(new Failure("stale", "it no longer knows the session"));
-    else {
-      if (errorIn(reply)?.id === exchange.id) this.inbox.receive(reply.body, exchange);
-      exchange.fail(statusFailure(reply));
+      return;
     }
+    if (holdsAnswer(reply, exchange, true)) this.inbox.receive(reply.body, exchange);
+    exchange.fail(blamesSession(reply) ? new Failure("stale", "it no longer knows the session") : statusFailure(reply));
   }
 
   post(body: string, owner: Owner): Promise<void> {
