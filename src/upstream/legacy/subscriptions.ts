@@ -60,7 +60,8 @@ export class Subscriptions {
 
   /** An update may name a resource below the one that was subscribed to. */
   updated(params: JsonObject): void {
-    const uri = String(params.uri);
+    const { uri } = params;
+    if (typeof uri !== "string") return;
     for (const [watched, { listeners }] of this.#byUri) {
       const isBelow = !this.#byUri.has(uri) && uri.startsWith(watched.endsWith("/") ? watched : `${watched}/`);
       if (watched === uri || isBelow) for (const call of listeners.keys()) call.notify(Notice.updated, params);
