@@ -29,4 +29,8 @@ export interface Site {
   connect(dial: Dial, owner: Owner): Connection;
   /** `owner` is absent when the notice came on the connection that every replica has. */
   listChanged(kind: ListKind, owner?: Owner): void;
+  /** Notices may have been missed. */
+  mayHaveChanged(): void;
+  /** Asks for a sign of life, in the background. */
+  check(): void;
 }

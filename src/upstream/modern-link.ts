@@ -3,7 +3,7 @@ import { type JsonObject, objectOf } from "../protocol/json.ts";
 import { Code, changedList, errorReply, LIST_KINDS, Meta, Notice, type Reply } from "../protocol/messages.ts";
 import { encodeHeaderValue, mirroredName } from "../protocol/mirrored-headers.ts";
 import { MODERN_VERSION, SWITCHYARD } from "../protocol/versions.ts";
-import { within } from "../protocol/waiting.ts";
+import { backoff, within } from "../protocol/waiting.ts";
 import { LISTEN, type UpstreamCall, type UpstreamRequest } from "./call.ts";
 import type { Connection, Peer } from "./connection.ts";
 import type { Exchange, Request } from "./exchange.ts";
@@ -12,6 +12,8 @@ import type { Link, Site } from "./link.ts";
 import { POST_HEADERS } from "./wire/http-status.ts";
 
 const ACKNOWLEDGE_WAIT_MS = 250;
+/** A stream that lasted this long starts the backoff afresh. */
+const HEALTHY_MS = 5000;
 const OURSELVES: ClientTraits = { capabilities: {} };
 
 type Parts = Pick<UpstreamRequest, "method" | "params" | "meta" | "client" | "trace" | "mirrored">;
@@ -47,6 +49,7 @@ export class ModernLink implements Link, Peer {
   readonly era = "modern";
   readonly version = MODERN_VERSION;
   #changes: Exchange | undefined;
+  #drops = 0;
 
   private constructor(
     private readonly site: Site,
@@ -71,26 +74,41 @@ export class ModernLink implements Link, Peer {
     const kinds = LIST_KINDS.filter((kind) => objectOf(capabilities[kind]).listChanged);
     if (kinds.length === 0) return;
     const notifications = Object.fromEntries(kinds.map((kind) => [`${kind}ListChanged`, true]));
+    await within(ACKNOWLEDGE_WAIT_MS, this.#openChanges(notifications, false));
+  }
+
+  /** Resolves when the stream is acknowledged or over. A server may end it at any time, and calls do not depend on it. */
+  #openChanges(notifications: JsonObject, isAfterGap: boolean): Promise<void> {
+    const { connection, site } = this;
     const { promise: answered, resolve } = Promise.withResolvers<void>();
-    let acknowledged = false;
-    const stopped = (failure: Failure): void => {
+    const openedAt = Date.now();
+    let acknowledged = isAfterGap;
+    // Where no kind of change was ever acknowledged, the lists are refreshed by time alone.
+    let isOffered = isAfterGap;
+    const stopped = (broke: boolean): void => {
       resolve();
-      // A server that never acknowledged has no such stream, and its lists are refreshed by time alone.
-      if (acknowledged) this.connection.retire(failure);
+      if (connection.ended) return;
+      if (broke && acknowledged) site.check();
+      if (!isOffered) return;
+      if (Date.now() - openedAt > HEALTHY_MS) this.#drops = 0;
+      setTimeout(() => this.#openChanges(notifications, true), backoff(this.#drops++)).unref();
     };
     const request = enveloped({ method: LISTEN, params: { notifications }, client: OURSELVES });
-    this.#changes = this.connection.start(
-      { ...request, owner: this.connection.owner },
+    this.#changes = connection.start(
+      { ...request, owner: connection.owner },
       {
-        notify: () => {
+        notify: (method, params) => {
+          if (method !== Notice.acknowledged) return;
           acknowledged = true;
+          isOffered = Object.keys(notifications).some((name) => objectOf(params.notifications)[name]);
+          if (isAfterGap) site.mayHaveChanged();
           resolve();
         },
-        reply: () => stopped(new Failure("lost", "it ended its stream of changes")),
-        fail: stopped,
+        reply: () => stopped(false),
+        fail: () => stopped(true),
       },
     );
-    await within(ACKNOWLEDGE_WAIT_MS, answered);
+    return answered;
   }
 
   serves(): boolean {

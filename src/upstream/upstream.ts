@@ -29,6 +29,7 @@ export interface Surroundings {
 }
 
 export interface UpstreamEvents {
+  /** A connection, or its stream of changes, is new: the lists may have changed unannounced. */
   connected(): void;
   listChanged(kind: ListKind, owner?: Owner): void;
 }
@@ -55,7 +56,16 @@ export class Upstream {
   ) {
     const { limits, parking, store } = around;
     const connect = this.#connect.bind(this);
-    const site: Site = { name, config, parking, limits, connect, listChanged: events.listChanged };
+    const site: Site = {
+      name,
+      config,
+      parking,
+      limits,
+      connect,
+      listChanged: events.listChanged,
+      mayHaveChanged: events.connected,
+      check: () => void this.#supervisor.check(),
+    };
     this.credentials = new Credentials(config);
     this.#endpoint = config.url === undefined ? undefined : new Endpoint(config.url, config, this.credentials, limits);
     this.#prober = new Prober(site, this.#endpoint);

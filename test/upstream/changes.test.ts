@@ -2,7 +2,7 @@ import { afterEach, expect, test } from "bun:test";
 import { cleanUp } from "../support/scratch.ts";
 import { startUpstream } from "../support/upstream.ts";
 import { until } from "../support/wait.ts";
-import { echo, front } from "./set-up.ts";
+import { echo, front, reply, stream } from "./set-up.ts";
 
 afterEach(cleanUp);
 
@@ -13,4 +13,30 @@ test("an update whose uri is no string is ignored", async () => {
   };
   const proxy = await front({ up: { url: startUpstream("legacy", { tools: { odd } }).url, idleTimeout: "3s" } });
   expect(await proxy.call("up/odd", { say: "hi" })).toEqual({ text: "hi" });
+});
+
+/** A server that acknowledges each listen with what `grant` makes of its filter, and completes it at once. */
+function curtUpstream(grant) {
+  const seen = { listens: 0 };
+  const intercept = (_, message) => {
+    if (message?.method !== "subscriptions/listen") return undefined;
+    seen.listens++;
+    const { response, write, close } = stream();
+    const params = { notifications: grant(message.params.notifications) };
+    const acknowledgement = { jsonrpc: "2.0", method: "notifications/subscriptions/acknowledged", params };
+    write(`data: ${JSON.stringify(acknowledgement)}\n\ndata: ${reply(message.id, { resultType: "complete" })}\n\n`);
+    close();
+    return response;
+  };
+  return Object.assign(seen, startUpstream("modern", { tools: { echo }, intercept }));
+}
+
+test("a stream of changes that the server completes is reopened alone, if it offered anything", async () => {
+  const [some, none] = [curtUpstream((filter) => filter), curtUpstream(() => ({}))];
+  const proxy = await front({ some: { url: some.url }, none: { url: none.url } });
+  for (const name of ["some", "none"]) expect(await proxy.call(`${name}/echo`, { say: "hi" })).toEqual({ text: "hi" });
+  some.tools.added = echo;
+  await until(async () => some.listens > 3 && (await proxy.tools("some")).includes("added"));
+  expect(none.listens).toBe(1);
+  expect(proxy.logs().filter(({ msg }) => msg === "upstream connection lost")).toEqual([]);
 });
