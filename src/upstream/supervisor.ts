@@ -21,6 +21,8 @@ const HEARTBEAT_MS = 5000;
 const HEALTHY_MS = 5000;
 /** Calls may hasten a reconnection, but no more often than this, so that they cannot spawn children in a storm. */
 const CALL_RETRY_MS = 200;
+/** The longest pause between probes of a guarded upstream, each of which it may log as a failed sign-in. */
+const GUARDED_RETRY_MS = 30_000;
 
 interface Options {
   name: string;
@@ -47,6 +49,7 @@ export class Supervisor {
   /** Why it is down. */
   #outage: { failure: Failure; at: number } | undefined;
   #setbacks = 0;
+  #guardedPause = 0;
   #retry: Timer | undefined;
   readonly #heartbeat: Timer;
   #checking = false;
@@ -90,7 +93,9 @@ export class Supervisor {
       (error) => {
         const failure = asFailure(error).beforeSending();
         this.#connecting = undefined;
-        if (failure.kind === "denied" && this.options.canBePersonal) this.#guard();
+        // A limit on requests without a credential says nothing of how callers fare.
+        const isThrottled = failure.kind === "rejected" && this.status.guarded;
+        if (isThrottled || (failure.kind === "denied" && this.options.canBePersonal)) this.#guard();
         else this.#unavailable(failure);
         throw failure;
       },
@@ -99,6 +104,7 @@ export class Supervisor {
   }
 
   #adopt(link: Link): void {
+    this.#unguard();
     this.#own = link;
     this.#outage = undefined;
     this.status.up = true;
@@ -119,7 +125,10 @@ export class Supervisor {
     clearTimeout(this.#retry);
     this.#outage = undefined;
     this.#setbacks = 0;
+    this.#guardedPause = this.status.guarded ? Math.min(this.#guardedPause * 2, GUARDED_RETRY_MS) : 1000;
     Object.assign(this.status, { up: true, guarded: true });
+    // The refusal may pass, and with no link of our own this is also the heartbeat.
+    if (!this.#stopped) this.#retry = setTimeout(() => this.#connect().catch(() => {}), this.#guardedPause).unref();
   }
 
   #unguard(): void {

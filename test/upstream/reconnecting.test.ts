@@ -107,3 +107,20 @@ test("a frozen child is replaced once calls to it keep failing", async () => {
   expect(await proxy.call("up/echo", hi)).toMatchObject({ reason: "timeout" });
   await until(async () => (await proxy.call("up/echo", hi)).text === "hi");
 });
+
+test("an upstream that refused Switchyard itself is probed until it relents or dies", async () => {
+  let refusing = true;
+  const refuse = () => new Response(null, { status: 403 });
+  const passing = startUpstream("modern", { tools: { echo }, intercept: () => refusing && refuse() });
+  const dying = startUpstream("modern", { intercept: refuse });
+  const forwardHeaders = ["X-Token"];
+  const proxy = await front({
+    passing: { url: passing.url, forwardHeaders },
+    dying: { url: dying.url, forwardHeaders },
+  });
+  await until(async () => (await proxy.isUp("passing")) && proxy.isUp("dying"));
+  refusing = false;
+  dying.stop();
+  await until(async () => (await proxy.tools("passing")).length > 0 && !(await proxy.isUp("dying")));
+  expect(await proxy.call("passing/echo", hi)).toEqual({ text: "hi" });
+});
