@@ -35,7 +35,7 @@ export class SessionPool {
     const free = own.find((session) => (alone ? session.invocations : session.askable) === 0);
     if (free) return free;
     const cap = first ? this.#cap - Math.floor(this.#cap * RESERVED) : this.#cap;
-    if (this.size < cap || (sessionMode(this.site.config) !== "sticky" && this.#evict())) {
+    if (this.size < cap || (sessionMode(this.site.config) !== "sticky" && this.#evict(first !== undefined))) {
       return this.#add(call.owner.key, open(call.owner));
     }
     if (first) return own.reduce((least, session) => (session.askable < least.askable ? session : least));
@@ -85,8 +85,11 @@ export class SessionPool {
     }
   }
 
-  #evict(): boolean {
-    const [oldest] = [...this.#idle()].sort((a, b) => a.since - b.since);
+  /** A first session may hold its owner's state, so it makes room only for another caller's first. */
+  #evict(forExtra: boolean): boolean {
+    const [oldest] = [...this.#idle()]
+      .filter(({ key, session }) => !forExtra || this.#byOwner.get(key)?.[0] !== session)
+      .sort((a, b) => a.since - b.since);
     if (oldest) this.#end(oldest.key, oldest.session);
     return oldest !== undefined;
   }
