@@ -1,15 +1,15 @@
 import type { Limits, UpstreamConfig } from "../config/schema.ts";
 import { isInvocation, type ListKind } from "../protocol/messages.ts";
-import { within } from "../protocol/waiting.ts";
 import type { Store } from "../store/store.ts";
 import { Breaker } from "./breaker.ts";
 import { LISTEN, NOBODY, type Owner, type UpstreamCall, type UpstreamReply } from "./call.ts";
 import { Connection } from "./connection.ts";
 import { Credentials } from "./credentials.ts";
-import { asFailure, cancelled, Failure, type FailureKind, spelled } from "./failure.ts";
+import { asFailure, Failure, type FailureKind } from "./failure.ts";
 import type { Parking } from "./legacy/parking.ts";
 import { SessionPool } from "./legacy/pool.ts";
 import type { Link, Site } from "./link.ts";
+import { awaitConnection } from "./patience.ts";
 import { Prober } from "./probe.ts";
 import type { Forwarder } from "./replicas/forwarder.ts";
 import { StickyLeases } from "./replicas/sticky.ts";
@@ -184,15 +184,8 @@ export class Upstream {
     }
   }
 
-  async #awaitLink(call: UpstreamCall): Promise<Link> {
-    const connecting = this.#supervisor.connectFor(call.owner);
-    // Switchyard's own requests have nobody waiting on them, so they see a slow start through.
-    if (call.owner.who === "") return connecting;
-    const ms = Math.min(this.config.connectTimeout, this.config.idleTimeout);
-    const link = await within(ms, Promise.race([connecting, call.cancellation.whenCancelled()]));
-    if (call.cancellation.cancelled) throw cancelled(false);
-    if (!link) throw new Failure("unreachable", `no connection was made within ${spelled(ms)}`);
-    return link;
+  #awaitLink(call: UpstreamCall): Promise<Link> {
+    return awaitConnection(this.#supervisor.connectFor(call.owner), call, this.config, "unreachable");
   }
 
   /** Closes once the calls that began under its settings have ended. */

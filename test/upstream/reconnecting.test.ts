@@ -124,3 +124,17 @@ test("an upstream that refused Switchyard itself is probed until it relents or d
   await until(async () => (await proxy.tools("passing")).length > 0 && !(await proxy.isUp("dying")));
   expect(await proxy.call("passing/echo", hi)).toEqual({ text: "hi" });
 });
+
+test("a call does not wait beyond idleTimeout for its session to open, and is refunded", async () => {
+  let gate: PromiseWithResolvers<void> | undefined;
+  const intercept = (_, message) => message?.method === "initialize" && gate?.promise;
+  const upstream = startUpstream("legacy", { tools: { echo }, intercept });
+  const proxy = await front({ up: { url: upstream.url, idleTimeout: "1s" } });
+  await proxy.listed("up");
+  gate = Promise.withResolvers();
+  expect((await proxy.call("up/echo", hi)).text).toContain("no connection was made within 1 s");
+  gate.resolve();
+  expect(await proxy.call("up/echo", hi)).toEqual({ text: "hi" });
+  expect(await proxy.costs("up/echo", 2)).toEqual([0, 1]);
+  expect(upstream.calls()).toHaveLength(1);
+});

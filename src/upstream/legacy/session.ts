@@ -10,6 +10,7 @@ import type { Connection, Peer, Question } from "../connection.ts";
 import type { Exchange } from "../exchange.ts";
 import { asFailure, cancelled, type Failure } from "../failure.ts";
 import type { Link, Site } from "../link.ts";
+import { awaitConnection } from "../patience.ts";
 import { Conversation } from "./conversation.ts";
 import { type Greeting, handshake } from "./handshake.ts";
 import { Subscriptions } from "./subscriptions.ts";
@@ -83,7 +84,9 @@ export class Session implements Link, Peer {
     const askable = Number(mayBeAsked(call));
     this.#count(1, invocation, askable);
     const release = (): void => this.#count(-1, -invocation, -askable);
-    const pending = this.#greeting ? this.#logAt(call) : this.ready.then(() => this.#logAt(call));
+    const pending = this.#greeting
+      ? this.#logAt(call)
+      : awaitConnection(this.ready, call, this.site.config, "timeout").then(() => this.#logAt(call));
     if (!pending) return this.#dispatch(call, release);
     return pending.then(
       () => this.#dispatch(call, release),
