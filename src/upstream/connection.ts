@@ -93,9 +93,9 @@ export class Connection implements Inbox {
   }
 
   /** A request of our own, with one deadline. */
-  ask(request: Omit<Request, "deadlines" | "owner">, ms: number): Promise<Reply> {
+  ask(request: Omit<Request, "deadlines" | "owner">, ms: number, owner = this.owner): Promise<Reply> {
     const deadlines = { idleTimeout: ms, timeout: ms };
-    return new Promise((reply, fail) => this.start({ ...request, owner: this.owner, deadlines }, { reply, fail }));
+    return new Promise((reply, fail) => this.start({ ...request, owner, deadlines }, { reply, fail }));
   }
 
   async tell(method: string, params?: JsonObject): Promise<void> {

@@ -16,8 +16,8 @@ export interface Link {
   serves(owner: Owner): boolean;
   /** Rejects with a `Failure`. */
   send(call: UpstreamCall): Promise<UpstreamReply>;
-  /** Rejects with a `Failure` if the upstream has stopped answering. */
-  check(): Promise<void>;
+  /** Rejects with a `Failure` if the upstream has stopped answering. A link that has no session may ask as `owner`. */
+  check(owner?: Owner): Promise<void>;
 }
 
 /** What the links of one upstream share. */

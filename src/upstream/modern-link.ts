@@ -4,7 +4,7 @@ import { Code, changedList, errorReply, LIST_KINDS, Meta, Notice, type Reply } f
 import { encodeHeaderValue, mirroredName } from "../protocol/mirrored-headers.ts";
 import { MODERN_VERSION, SWITCHYARD } from "../protocol/versions.ts";
 import { backoff, within } from "../protocol/waiting.ts";
-import { LISTEN, type UpstreamCall, type UpstreamRequest } from "./call.ts";
+import { LISTEN, type Owner, type UpstreamCall, type UpstreamRequest } from "./call.ts";
 import type { Connection, Peer } from "./connection.ts";
 import type { Exchange, Request } from "./exchange.ts";
 import { cancelled, Failure } from "./failure.ts";
@@ -40,8 +40,8 @@ function enveloped({ method, params, meta, client, trace, mirrored }: Parts): Om
   return { method, params, meta: envelope, headers };
 }
 
-function discover(connection: Connection, ms: number): Promise<Reply> {
-  return connection.ask(enveloped({ method: "server/discover", params: {}, client: OURSELVES }), ms);
+function discover(connection: Connection, ms: number, owner?: Owner): Promise<Reply> {
+  return connection.ask(enveloped({ method: "server/discover", params: {}, client: OURSELVES }), ms, owner);
 }
 
 /** An upstream of 2026-07-28, over HTTP or stdio. */
@@ -136,8 +136,8 @@ export class ModernLink implements Link, Peer {
     });
   }
 
-  async check(): Promise<void> {
-    const { error } = await discover(this.connection, this.site.config.connectTimeout);
+  async check(owner?: Owner): Promise<void> {
+    const { error } = await discover(this.connection, this.site.config.connectTimeout, owner);
     if (error?.code === Code.methodNotFound) throw new Failure("mismatch", `it no longer speaks ${MODERN_VERSION}`);
   }
 

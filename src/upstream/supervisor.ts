@@ -36,6 +36,14 @@ interface Options {
   connected(): void;
 }
 
+/** Why a link fails its check, if it does. Being told to slow down is a sign of life. */
+function faultOf(link: Link, owner?: Owner): Promise<Failure | undefined> {
+  return link.check(owner).then(
+    () => undefined,
+    (error) => (asFailure(error).kind === "rejected" ? undefined : asFailure(error)),
+  );
+}
+
 /**
  * Keeps one link to an upstream that is no caller's: connects, watches it, and reconnects with backoff. A guarded
  * upstream allows no such link, so there the first caller with a credential makes the probe.
@@ -52,7 +60,7 @@ export class Supervisor {
   #guardedPause = 0;
   #retry: Timer | undefined;
   readonly #heartbeat: Timer;
-  #checking = false;
+  #checking: { link: Link; verdict: Promise<boolean> } | undefined;
   #stopped = false;
 
   constructor(
@@ -61,7 +69,7 @@ export class Supervisor {
   ) {
     this.#heartbeat = setInterval(() => {
       // A child's exit is seen at once, and a busy server may be too busy to answer a ping.
-      if (this.status.transport !== "stdio" && !options.active(HEARTBEAT_MS)) this.check();
+      if (this.status.transport !== "stdio" && !options.active(HEARTBEAT_MS)) void this.check();
     }, HEARTBEAT_MS).unref();
   }
 
@@ -199,19 +207,26 @@ export class Supervisor {
     }
   }
 
-  /** Asks for a sign of life, in the background. */
-  check(): void {
+  /** Whether our own link gives a sign of life; one that gives none is distrusted. Undefined if there is no such link. */
+  check(): Promise<boolean> | undefined {
     const link = this.#own;
-    if (!link || link.connection.ended || this.#checking) return;
-    this.#checking = true;
-    link
-      .check()
-      .catch((error) => {
-        if (asFailure(error).kind !== "rejected") this.distrust(link, asFailure(error));
-      })
-      .finally(() => {
-        this.#checking = false;
-      });
+    if (!link || link.connection.ended) return undefined;
+    if (this.#checking?.link !== link) this.#checking = { link, verdict: this.#ask(link) };
+    return this.#checking.verdict;
+  }
+
+  async #ask(link: Link): Promise<boolean> {
+    const failure = await faultOf(link);
+    if (this.#checking?.link === link) this.#checking = undefined;
+    if (failure) this.distrust(link, failure);
+    return !failure;
+  }
+
+  /** Whether the upstream still speaks what `link` does, though it turned away a call that went over `via`. */
+  async fits(link: Link, via: Link, owner: Owner): Promise<boolean> {
+    if (link === this.#own) return (await this.check()) ?? false;
+    // A guarded upstream answers only the caller.
+    return link === this.#borrowed && !(await faultOf(via, owner));
   }
 
   stop(): void {

@@ -162,7 +162,8 @@ export class Upstream {
     if (failure.kind === "cancelled") return;
     this.#supervisor.noteError(failure);
     // A refusal is an answer: it costs no time, and may be this caller's alone.
-    if (failure.kind !== "denied" && failure.kind !== "rejected" && this.#breaker.failed()) this.#supervisor.check();
+    if (failure.kind !== "denied" && failure.kind !== "rejected" && this.#breaker.failed())
+      void this.#supervisor.check();
   }
 
   /** A call that provably did not run is tried again, once for each cause that a new connection can cure. */
@@ -177,11 +178,19 @@ export class Upstream {
       const failure = asFailure(error);
       const { kind, mayHaveRun } = failure;
       if (mayHaveRun || (kind !== "stale" && kind !== "mismatch" && kind !== "unreachable")) throw failure;
+      // A firewall or a validator answers one call just as a server of another era answers all.
+      if (kind === "mismatch" && (await this.#fits(link, via, call))) {
+        throw new Failure("rejected", failure.message, false, failure.retryAfterMs);
+      }
       if (isShared || kind !== "stale") this.#supervisor.distrust(link, failure);
       else via.connection.retire(failure);
       if (met?.includes(kind) || call.cancellation.cancelled) throw failure;
       return this.#attempt(call, [...(met ?? []), kind]);
     }
+  }
+
+  #fits(link: Link, via: Link, call: UpstreamCall): Promise<boolean> {
+    return awaitConnection(this.#supervisor.fits(link, via, call.owner), call, this.config, "unreachable");
   }
 
   #awaitLink(call: UpstreamCall): Promise<Link> {

@@ -1,8 +1,8 @@
 import { afterEach, expect, test } from "bun:test";
 import { cleanUp } from "../support/scratch.ts";
-import { startUpstream, text } from "../support/upstream.ts";
+import { startUpstream, text, UPSTREAM_KINDS } from "../support/upstream.ts";
 import { until } from "../support/wait.ts";
-import { as, front, keysFor } from "./set-up.ts";
+import { as, echo, front, keysFor } from "./set-up.ts";
 
 afterEach(cleanUp);
 
@@ -19,4 +19,18 @@ test("one caller's further sessions do not displace another's only one", async (
   gate.resolve(text("done"));
   await Promise.all(calls);
   expect(await proxy.call("up/count", {}, as("ann"))).toEqual({ text: "2" });
+});
+
+test.each(UPSTREAM_KINDS)("a plain 400 from a %s upstream fails that call alone", async (kind) => {
+  let refused = 0;
+  const intercept = (_, message) =>
+    message?.params?.arguments?.bad && ++refused && new Response("Bad Request", { status: 400 });
+  const upstream = startUpstream(kind, { tools: { echo }, intercept });
+  const proxy = await front({ up: { url: upstream.url, sessions: "shared" } });
+  await proxy.call("up/echo", { say: "hi" });
+  expect(await proxy.call("up/echo", { bad: true })).toMatchObject({ reason: "unavailable" });
+  await proxy.call("up/echo", { say: "hi" });
+  const [before, after] = upstream.calls();
+  expect(after.session).toBe(before.session);
+  expect([refused, await proxy.costs("up/echo", 3)]).toEqual([1, [1, 0, 1]]);
 });

@@ -1,7 +1,7 @@
 import type { LoggingLevel } from "@modelcontextprotocol/server";
 import { admitsLevel, isQuestion } from "../../protocol/client.ts";
 import type { JsonObject } from "../../protocol/json.ts";
-import { Code, changedList, errorReply, isInvocation, Notice } from "../../protocol/messages.ts";
+import { Code, changedList, errorReply, isInvocation, LIST_KINDS, Notice } from "../../protocol/messages.ts";
 import { Result } from "../../protocol/result.ts";
 import { within } from "../../protocol/waiting.ts";
 import { log } from "../../telemetry/log.ts";
@@ -138,7 +138,8 @@ export class Session implements Link, Peer {
     } catch (error) {
       const { kind } = error as Failure;
       if (kind === "unreachable" || kind === "stale" || (this.#pingWorks && kind !== "rejected")) throw error;
-      if (kind === "timeout" && this.#greeting?.capabilities.tools) await ask("tools/list");
+      const listed = LIST_KINDS.find((name) => this.#greeting?.capabilities[name]);
+      if (listed && (kind === "timeout" || kind === "mismatch")) await ask(`${listed}/list`);
     }
   }
 
