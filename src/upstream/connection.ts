@@ -18,7 +18,7 @@ import { Result } from "../protocol/result.ts";
 import type { Owner } from "./call.ts";
 import { Causes } from "./causes.ts";
 import { Exchange, type Listener, type Request } from "./exchange.ts";
-import { Failure } from "./failure.ts";
+import { Failure, Oversize } from "./failure.ts";
 import type { Dial, Inbox, Wire } from "./wire/wire.ts";
 
 /** A request from the upstream to us. */
@@ -201,7 +201,8 @@ export class Connection implements Inbox {
   close(failure: Failure): void {
     this.retire(failure);
     for (const exchange of this.#pending.values()) {
-      exchange.fail(new Failure(exchange.sent ? "lost" : "unreachable", failure.message));
+      if (exchange.sent && failure instanceof Oversize) exchange.fail(failure);
+      else exchange.fail(new Failure(exchange.sent ? "lost" : "unreachable", failure.message));
     }
   }
 

@@ -70,7 +70,7 @@ export class Upstream {
     this.#endpoint = config.url === undefined ? undefined : new Endpoint(config.url, config, this.credentials, limits);
     this.#prober = new Prober(site, this.#endpoint);
     this.#pool = new SessionPool(site);
-    this.#breaker = new Breaker(config.breaker);
+    this.#breaker = new Breaker(config.breaker, () => this.#supervisor.check());
     this.#sticky = config.sessions === "sticky" && store.shared ? new StickyLeases(name, store, this.#pool) : undefined;
     this.#supervisor = new Supervisor(this.#prober, {
       name,
@@ -142,6 +142,7 @@ export class Upstream {
     const wait = counts ? this.#breaker.wait() : 0;
     if (wait > 0)
       throw new Failure("rejected", `it keeps failing (last: ${this.status.lastError?.message})`, false, wait);
+    const { round } = this.#breaker;
     const ends = Number(call.method !== LISTEN);
     this.#inFlight += ends;
     try {
@@ -151,19 +152,14 @@ export class Upstream {
       return this.credentials.conceal(reply, call.owner);
     } catch (error) {
       const failure = asFailure(error);
-      if (counts) this.#blame(failure);
+      if (counts && failure.kind !== "cancelled") {
+        this.#supervisor.noteError(failure);
+        this.#breaker.failed(failure, round);
+      }
       throw failure;
     } finally {
       this.#inFlight -= ends;
     }
-  }
-
-  #blame(failure: Failure): void {
-    if (failure.kind === "cancelled") return;
-    this.#supervisor.noteError(failure);
-    // A refusal is an answer: it costs no time, and may be this caller's alone.
-    if (failure.kind !== "denied" && failure.kind !== "rejected" && this.#breaker.failed())
-      void this.#supervisor.check();
   }
 
   /** A call that provably did not run is tried again, once for each cause that a new connection can cure. */

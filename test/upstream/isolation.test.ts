@@ -2,7 +2,7 @@ import { afterEach, expect, test } from "bun:test";
 import { cleanUp } from "../support/scratch.ts";
 import { startUpstream, text, UPSTREAM_KINDS } from "../support/upstream.ts";
 import { until } from "../support/wait.ts";
-import { as, echo, front, keysFor } from "./set-up.ts";
+import { as, echo, front, keysFor, never } from "./set-up.ts";
 
 afterEach(cleanUp);
 
@@ -33,4 +33,27 @@ test.each(UPSTREAM_KINDS)("a plain 400 from a %s upstream fails that call alone"
   const [before, after] = upstream.calls();
   expect(after.session).toBe(before.session);
   expect([refused, await proxy.costs("up/echo", 3)]).toEqual([1, [1, 0, 1]]);
+});
+
+const impatient = { idleTimeout: "500ms", connectTimeout: "1s", breaker: { failures: 3, cooldown: "1m" } };
+
+test.each(UPSTREAM_KINDS)("slow or oversized calls to a healthy %s upstream leave the breaker closed", async (kind) => {
+  const { url } = startUpstream(kind, { tools: { echo, never, big: () => text("x".repeat(200_000)) } });
+  const proxy = await front({ up: { url, ...impatient } }, { limits: { resultSize: "100KiB" } });
+  await Promise.all([1, 2, 3, 4].map(() => proxy.call("up/never")));
+  for (const _ of [1, 2, 3, 4]) expect((await proxy.call("up/big")).text).toContain("limits.resultSize");
+  expect(await proxy.call("up/echo", { say: "hi" })).toEqual({ text: "hi" });
+});
+
+test("the breaker opens for a frozen upstream, and for one whose calls hang one after another", async () => {
+  let isFrozen = false;
+  const frozen = startUpstream("modern", { tools: { echo }, intercept: () => isFrozen && never() });
+  const hanging = startUpstream("legacy", { tools: { never } });
+  const proxy = await front({ frozen: { url: frozen.url, ...impatient }, hanging: { url: hanging.url, ...impatient } });
+  await proxy.listed("frozen");
+  isFrozen = true;
+  await Promise.all([1, 2, 3].map(() => proxy.call("frozen/echo")));
+  for (const _ of [1, 2, 3]) await proxy.call("hanging/never");
+  await until(async () => (await proxy.metric("switchyard_upstream_breaker_open")) === 2);
+  for (const id of ["frozen/echo", "hanging/never"]) expect((await proxy.call(id)).text).toContain("keeps failing");
 });
