@@ -10,6 +10,7 @@ export class StickyLeases {
   /** The owners whose lease we hold, each with when it was taken. */
   readonly #held = new Map<string, number>();
   readonly #renewer: Timer;
+  #stopping: Promise<unknown> | undefined;
 
   constructor(
     private readonly upstream: string,
@@ -53,8 +54,10 @@ export class StickyLeases {
     }
   }
 
+  /** Releases only once. A lease that a late call takes is left to expire, since it may also be the successor's. */
   async stop(): Promise<void> {
     clearInterval(this.#renewer);
-    await Promise.all([...this.#held.keys()].map((owner) => this.#release(owner)));
+    this.#stopping ??= Promise.all([...this.#held.keys()].map((owner) => this.#release(owner)));
+    await this.#stopping;
   }
 }
