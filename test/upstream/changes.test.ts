@@ -17,10 +17,10 @@ test("an update whose uri is no string is ignored", async () => {
 
 /** A server that acknowledges each listen with what `grant` makes of its filter, and completes it at once. */
 function curtUpstream(grant) {
-  const seen = { listens: 0 };
+  const seen = { opened: 0 };
   const intercept = (_, message) => {
     if (message?.method !== "subscriptions/listen") return undefined;
-    seen.listens++;
+    seen.opened++;
     const { response, write, close } = stream();
     const params = { notifications: grant(message.params.notifications) };
     const acknowledgement = { jsonrpc: "2.0", method: "notifications/subscriptions/acknowledged", params };
@@ -36,7 +36,7 @@ test("a stream of changes that the server completes is reopened alone, if it off
   const proxy = await front({ some: { url: some.url }, none: { url: none.url } });
   for (const name of ["some", "none"]) expect(await proxy.call(`${name}/echo`, { say: "hi" })).toEqual({ text: "hi" });
   some.tools.added = echo;
-  await until(async () => some.listens > 3 && (await proxy.tools("some")).includes("added"));
-  expect(none.listens).toBe(1);
+  await until(async () => some.opened > 3 && (await proxy.tools("some")).includes("added"));
+  expect(none.opened).toBe(1);
   expect(proxy.logs().filter(({ msg }) => msg === "upstream connection lost")).toEqual([]);
 });
