@@ -81,6 +81,7 @@ export class Assembly {
     const { config, services, shelves } = this;
     shelves.configure(config.upstreams);
     services.budgets.configure(config);
+    this.store.renewCredentials(config.redis);
     // A series that starts at 0 lets an alert see the first refusal.
     for (const { name } of config.budgets) services.metrics.budgetRefusals.inc({ budget: name }, 0);
     return {

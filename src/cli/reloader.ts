@@ -2,6 +2,7 @@ import { stat } from "node:fs/promises";
 import { type Loaded, loadConfig } from "../config/load.ts";
 import { ConfigError, formatProblem } from "../config/problem.ts";
 import type { Config } from "../config/schema.ts";
+import { fixedSettings } from "../store/open.ts";
 import { log } from "../telemetry/log.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
 import { setSecrets } from "../telemetry/redact.ts";
@@ -22,7 +23,7 @@ function refuseRestartOnly(before: Config, after: Config): void {
   const fixed = ({ listen, admin, redis }: Config): Record<string, unknown> => ({
     listen,
     "admin.listen": admin.listen,
-    redis,
+    ...fixedSettings(redis),
   });
   const changed = Object.entries(fixed(before)).filter(([key, value]) => !Bun.deepEquals(value, fixed(after)[key]));
   if (changed.length > 0) throw new Error(`A change to ${changed.map(([key]) => key).join(" and ")} needs a restart.`);

@@ -264,7 +264,7 @@ export const configSchema = z.strictObject({
   allowedHosts: texts.default([]).describe("Host names to answer to, besides loopback and that of publicUrl."),
   allowedOrigins: texts.default([]).describe("Browser origins to accept, besides loopback and that of publicUrl."),
   admin: admin.prefault({}).describe("The port for probes, metrics and the status page."),
-  redis: redis.prefault({}).describe("The store that replicas share; without it, memory. A change needs a restart."),
+  redis: redis.prefault({}).describe("The store that replicas share; without it, memory."),
   include: texts.default([]).describe("Files whose servers are added: clients' own files, or native ones."),
   upstreams: z.record(z.string(), upstreamSchema).default({}).describe("The MCP servers, by name."),
   names: names.prefault({}).describe("How tools and prompts are named."),

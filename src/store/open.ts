@@ -8,6 +8,18 @@ export function usesRedis(config: RedisConfig): boolean {
   return Boolean(config.url ?? config.sentinel ?? config.cluster);
 }
 
+/** What an open store cannot change, by config key: all but the credentials and TLS settings. */
+export function fixedSettings({ url, prefix, sentinel, cluster, timeout }: RedisConfig): Record<string, unknown> {
+  const server = url === undefined ? undefined : new URL(url);
+  return {
+    "redis.url": server && [server.host, server.pathname],
+    "redis.prefix": prefix,
+    "redis.sentinel": sentinel && [sentinel.name, sentinel.nodes],
+    "redis.cluster": cluster,
+    "redis.timeout": timeout,
+  };
+}
+
 /** Redis if it is configured, reachable or not. Otherwise memory, with `capacity` records of each kind. */
 export async function openStore(config: RedisConfig, options: { capacity: number }): Promise<Store> {
   if (usesRedis(config)) return (await import("./redis/store.ts")).openRedisStore(config);
@@ -17,6 +29,7 @@ export async function openStore(config: RedisConfig, options: { capacity: number
     records: new MemoryRecords(options.capacity),
     bus: new LocalBus(),
     meter: new MemoryMeter(),
+    renewCredentials() {},
     async close() {},
   };
 }

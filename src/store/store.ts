@@ -1,3 +1,4 @@
+import type { RedisConfig } from "../config/schema.ts";
 import type { Meter } from "./meter.ts";
 
 export type Fields = Record<string, string>;
@@ -44,5 +45,7 @@ export interface Store {
   readonly records: Records;
   readonly bus: Bus;
   readonly meter: Meter;
+  /** Takes the credentials and TLS settings for later connections. Those that are open stay so. */
+  renewCredentials(config: RedisConfig): void;
   close(): Promise<void>;
 }

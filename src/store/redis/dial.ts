@@ -24,16 +24,18 @@ const ONE_SHOT = {
 
 /** Opens connections to the one server that holds the deployment's keys: the given one, or the current primary. */
 export class Dialer {
-  readonly #url: URL | undefined;
   readonly #clients = new Set<Redis>();
   /** The nodes that the Cluster last named. They are asked too, in case the configured ones are gone. */
   #known: Address[] = [];
 
   constructor(
-    readonly config: RedisConfig,
+    /** Read anew for each connection. */
+    public config: RedisConfig,
     readonly key: string,
-  ) {
-    this.#url = config.url ? new URL(config.url) : undefined;
+  ) {}
+
+  get #url(): URL | undefined {
+    return this.config.url ? new URL(this.config.url) : undefined;
   }
 
   /** Two connections, not yet connected: one for commands and one to listen on. */

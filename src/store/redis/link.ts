@@ -70,6 +70,10 @@ export class Link {
     return new Promise((attempted) => void this.#maintain(listener, attempted));
   }
 
+  renewCredentials(config: RedisConfig): void {
+    this.#dialer.config = config;
+  }
+
   async close(): Promise<void> {
     await Promise.allSettled(this.#pending);
     this.#closed = true;

@@ -18,6 +18,7 @@ export async function openRedisStore(config: RedisConfig): Promise<Store> {
     records: new RedisRecords(link),
     bus,
     meter,
+    renewCredentials: (next) => link.renewCredentials(next),
     async close() {
       await meter.close();
       await link.close();
