@@ -1,5 +1,6 @@
 import { createLocalJWKSet, errors, type JSONWebKeySet, type JWTVerifyGetKey } from "jose";
 import type { IssuerConfig } from "../config/schema.ts";
+import { textUpTo } from "../protocol/bounded-text.ts";
 import { log } from "../telemetry/log.ts";
 
 const MAX_AGE_MS = 180_000;
@@ -102,13 +103,8 @@ export class SigningKeys {
       await response.body?.cancel();
       throw new Error(`${origin}${pathname} answered HTTP ${response.status}`);
     }
-    const chunks: Uint8Array[] = [];
-    let size = 0;
-    for await (const chunk of response.body ?? []) {
-      size += chunk.length;
-      if (size > MAX_DOCUMENT_BYTES) throw new Error(`${origin}${pathname} answered more than 1 MiB`);
-      chunks.push(chunk);
-    }
-    return new Blob(chunks).json();
+    const text = await textUpTo(MAX_DOCUMENT_BYTES, response.body);
+    if (text === undefined) throw new Error(`${origin}${pathname} answered more than 1 MiB`);
+    return JSON.parse(text);
   }
 }

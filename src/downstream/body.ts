@@ -1,4 +1,5 @@
 import type { Limits } from "../config/schema.ts";
+import { textUpTo } from "../protocol/bounded-text.ts";
 import { isObject, type JsonObject, parseExact, TooDeep } from "../protocol/json.ts";
 import { Code, isRequestId, type RequestId } from "../protocol/messages.ts";
 import { Rejection } from "./rejection.ts";
@@ -16,14 +17,9 @@ function tooLarge(limit: number): Rejection {
 }
 
 async function readChunked(body: ReadableStream<Uint8Array>, limit: number): Promise<string> {
-  const chunks: Uint8Array[] = [];
-  let size = 0;
-  for await (const chunk of body) {
-    size += chunk.length;
-    if (size > limit) throw tooLarge(limit);
-    chunks.push(chunk);
-  }
-  return new TextDecoder().decode(Buffer.concat(chunks));
+  const text = await textUpTo(limit, body);
+  if (text === undefined) throw tooLarge(limit);
+  return text;
 }
 
 export function readBody(request: Request, headers: Headers, { requestSize }: Limits): Promise<string> {

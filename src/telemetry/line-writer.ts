@@ -1,5 +1,6 @@
 import { closeSync, constants, fstatSync, openSync, type Stats, write } from "node:fs";
 import { stat } from "node:fs/promises";
+import { within } from "../protocol/waiting.ts";
 
 /** In characters. It covers the lines that wait and the batch that is being written. */
 const MAX_BUFFERED = 4 * 1024 * 1024;
@@ -30,12 +31,6 @@ function writeSome(fd: number, bytes: Buffer): Promise<number> {
 /** Does not keep the process alive, or an output that nobody reads would. */
 function pause(ms: number): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, ms).unref());
-}
-
-async function waitAtMost(ms: number, work: Promise<void>): Promise<void> {
-  const deadline = Promise.withResolvers<void>();
-  const timer = setTimeout(deadline.resolve, ms);
-  await Promise.race([work, deadline.promise]).finally(() => clearTimeout(timer));
 }
 
 /** Writes lines, whole and in order, without ever making the event loop wait. Past its bound it drops and counts. */
@@ -82,7 +77,7 @@ export class LineWriter {
 
   /** Waits until the lines so far are written, or for two seconds. */
   flush(): Promise<void> {
-    return waitAtMost(FLUSH_MS, this.writeAll());
+    return within(FLUSH_MS, this.writeAll());
   }
 
   /** Flushes. What could not be written by then counts as dropped. */
@@ -94,7 +89,7 @@ export class LineWriter {
     const released = this.writeAll().then(() => {
       if (this.path !== undefined) closeSync(this.fd);
     });
-    await waitAtMost(2 * ERROR_RETRY_MS, released);
+    await within(2 * ERROR_RETRY_MS, released);
   }
 
   private async writeAll(): Promise<void> {

@@ -1,5 +1,6 @@
 import type { UpstreamOAuthConfig } from "../config/schema.ts";
 import { BoundedMap } from "../protocol/bounded-map.ts";
+import { textUpTo } from "../protocol/bounded-text.ts";
 
 const CAPACITY = 25_000;
 const TIMEOUT_MS = 10_000;
@@ -43,14 +44,13 @@ interface Slot {
 }
 
 async function readReply(response: Response): Promise<Record<string, unknown>> {
-  const chunks: Uint8Array[] = [];
-  let size = 0;
-  for await (const chunk of response.body ?? []) {
-    size += chunk.length;
-    if (size > MAX_REPLY_BYTES) throw new TokenError("the token endpoint answered more than 256 KiB");
-    chunks.push(chunk);
+  const text = await textUpTo(MAX_REPLY_BYTES, response.body);
+  if (text === undefined) throw new TokenError("the token endpoint answered more than 256 KiB");
+  try {
+    return JSON.parse(text) ?? {};
+  } catch {
+    return {};
   }
-  return (await new Blob(chunks).json().catch(() => undefined)) ?? {};
 }
 
 function unreachable(error: unknown): TokenError {
