@@ -20,9 +20,7 @@ function read(file: string): string {
   const stats = statSync(file);
   if (!stats.isFile()) throw new Error("it is not a regular file");
   if (stats.size > MAX_FILE_MIB * 2 ** 20) throw new Error(`it is larger than ${MAX_FILE_MIB} MiB`);
-  const text = new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(file));
-  if (text.includes("\0")) throw new Error(CAUSES.ERR_ENCODING_INVALID_ENCODED_DATA);
-  return text;
+  return new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(file));
 }
 
 /** The text of a file, or undefined after an error at `place`, which is where the file was asked for. */

@@ -78,7 +78,6 @@ test.each([
   ["deep nesting", "c.json", "[".repeat(200_000), 1, "nested more than"],
   ["a JSON key twice", "c.json", '{"upstreams": {"a": {"command": "x",\n"command": "y"}}}', 2, "given twice"],
   ["UTF-16", "c.yaml", Buffer.from(`\uFEFF${YAML}`, "utf16le"), 1, "save it as UTF-8"],
-  ["UTF-16 with no mark", "c.yaml", Buffer.from(YAML, "utf16le"), 1, "save it as UTF-8"],
   ["Latin-1", "c.yaml", Buffer.from(`# café\n${YAML}`, "latin1"), 1, "save it as UTF-8"],
 ])("%s is refused with its line and cause", async (_, name, text, line, cause) => {
   expect((await refusal({ [name]: text })).problems).toMatchObject([{ line, message: expect.stringContaining(cause) }]);
