@@ -27,10 +27,10 @@ type Who = Pick<Caller, "id" | "groups">;
 
 function includes({ callers, groups }: Pick<BudgetConfig, "callers" | "groups">, who: Who): boolean {
   if (!callers && !groups) return true;
-  return Boolean(callers?.includes(who.id) || groups?.some((group) => who.groups.includes(group)));
+  return Boolean((callers && matcher(callers)(who.id)) || groups?.some((group) => who.groups.includes(group)));
 }
 
-/** The first override that names the caller wins; failing that, the first that fits otherwise. */
+/** The first override that has the caller's exact name wins; failing that, the first that fits by pattern or group. */
 function limitOf(budget: BudgetConfig, unit: Unit, who: Who): number | undefined {
   const overrides = budget.overrides.filter((override) => override[unit] !== undefined);
   const override =

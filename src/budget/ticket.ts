@@ -61,7 +61,7 @@ export class Ticket {
     if (!this.#settle()) return;
     const { watch, local } = this.admission;
     if (!watch || resultDigest === undefined) return;
-    this.issuer.submit(["note", watch.key, keyPart(resultDigest), watch.repeats, watch.within], local);
+    this.issuer.submit(["note", watch.key, keyPart(resultDigest), watch.within], local);
   }
 
   /** If it held leases, resolves once they are free. A caller who is answered sooner can be refused by its own last call. */

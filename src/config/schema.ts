@@ -122,7 +122,7 @@ const auth = z.strictObject({
 });
 
 const audience = {
-  callers: texts.optional().describe("The callers that this applies to."),
+  callers: texts.optional().describe("Patterns of the callers that this applies to."),
   groups: texts.optional().describe("The groups that this applies to."),
 };
 

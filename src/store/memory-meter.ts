@@ -75,11 +75,10 @@ export class MemoryMeter implements Meter {
         for (const key of chore[2]) this.#leases.get(key)?.delete(chore[1]);
         break;
       case "note": {
-        const [, key, digest, repeats, withinMs] = chore;
+        const [, key, digest, withinMs] = chore;
         const last = this.#streak(key, now);
         const count = last?.digest === digest ? last.count + 1 : 1;
-        const ends = last && count > 1 && count !== repeats ? last.ends : now + withinMs;
-        this.#streaks.set(key, { count, ends, digest });
+        this.#streaks.set(key, { count, ends: now + withinMs, digest });
       }
     }
   }

@@ -47,7 +47,7 @@ export type Chore =
   | readonly [op: "refund", at: number, counted: readonly Counted[]]
   | readonly [op: "record", at: number, row: string, calls: number, cost: number]
   | readonly [op: "hold" | "release", lease: string, keys: readonly string[]]
-  | readonly [op: "note", loop: string, digest: string, repeats: number, withinMs: number];
+  | readonly [op: "note", loop: string, digest: string, withinMs: number];
 
 /** `freesAt` is when the oldest use stops counting, or 0 if there is no such time. */
 export type Reading = readonly [used: number, freesAt: number];

@@ -99,6 +99,16 @@ describe.each(STORES)("%s", (_, openOne) => {
     expect(await Promise.all(callers.map((caller) => admitted(9, { caller })))).toEqual([1, 2, 3, 4]);
   });
 
+  test("callers are patterns, and an override for the exact name wins", async () => {
+    const overrides = [
+      { callers: ["k8s:ci:*"], calls: 2 },
+      { callers: ["k8s:ci:release"], calls: 3 },
+    ];
+    const { admitted } = await withBudgets({ name: "b", calls: 1, per: "1h", callers: ["k8s:*"], overrides });
+    const callers = ["k8s:web:a", "k8s:ci:a", "k8s:ci:release", "jwt:alice"].map((id) => who(id));
+    expect(await Promise.all(callers.map((caller) => admitted(9, { caller })))).toEqual([1, 2, 3, 9]);
+  });
+
   test("odd names stay apart and come back as they were", async () => {
     const { store, admitted } = await withBudgets({ name: 'a "b"', calls: 1, per: "1h" });
     const ids = ["a b", "a%0020b", '"\\\n', "\ud800", "\ud801", "日本"];
@@ -198,6 +208,16 @@ describe.each(STORES)("%s", (_, openOne) => {
     for (const change of [{ repeat: "other" }, { id: "crm/other" }, { caller: who("other") }]) {
       expect(await call({ repeat: "args", ...change })).toHaveProperty("ticket");
     }
+  });
+
+  test("`within` runs from the last repeat, so a slow loop is stopped too", async () => {
+    const { call } = budgetsOn(await openOne(), { loop: { repeats: 3, within: "3s" } });
+    const began = Date.now();
+    for (const due of [0, 1600, 3200]) {
+      await until(() => Date.now() >= began + due);
+      (await call({ repeat: "args" })).ticket.finish("same");
+    }
+    expect((await call({ repeat: "args" })).refusal?.reason).toBe("loop");
   });
 
   test("a loop's refusal ends after `within`", async () => {

@@ -214,11 +214,10 @@ function ops.release(lease, keys)
   for _, key in ipairs(keys) do call('ZREM', base .. key, lease) end
 end
 
-function ops.note(key, digest, repeats, within)
-  local count, ends, last = streakOf(key)
+function ops.note(key, digest, within)
+  local count, _, last = streakOf(key)
   count = last == digest and count + 1 or 1
-  if count == 1 or count == repeats then ends = now + within end
-  call('SET', base .. key, format('%d %d %s', count, ends, digest), 'PX', int(math.max(ends - now, 1)))
+  call('SET', base .. key, format('%d %d %s', count, now + within, digest), 'PX', int(within))
 end
 
 function ops.read(counters)
