@@ -6,13 +6,14 @@ import { cleanUp } from "../test/support/scratch.ts";
 import { large, peers, scale, small } from "./calls.ts";
 import { chart } from "./chart.ts";
 import { crowd, soak } from "./endurance.ts";
+import { search } from "./search.ts";
 
-const PARTS = { small, peers, large, scale, crowd, soak };
+const PARTS = { small, peers, large, scale, crowd, search, soak };
 const { values, positionals } = parseArgs({
   options: { quick: { type: "boolean" }, chart: { type: "string" } },
   allowPositionals: true,
 });
-const chosen = positionals.length > 0 ? positionals : ["small", "peers", "large", "scale", "crowd"];
+const chosen = positionals.length > 0 ? positionals : Object.keys(PARTS).filter((part) => part !== "soak");
 if (
   !chosen.every((part) => part in PARTS) ||
   (values.chart && !(chosen.includes("small") && chosen.includes("peers")))

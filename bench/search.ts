@@ -1,17 +1,13 @@
-// Quality and cost of tool search. Usage: bun bench/search.ts [DATA_FOLDER]
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { SearchIndex } from "../src/catalog/search/index.ts";
+import { scratchDir } from "../test/support/scratch.ts";
+import { modernCaller, modernHeaders, modernMessage, poster } from "./callers.ts";
+import { compare, printFigures, printTable } from "./measure.ts";
+import { keyOf, startSwitchyard, startUpstream } from "./stage.ts";
 
-const folder = process.argv[2] ?? join(import.meta.dir, "../../shared/data");
-const labelled = await load("tool-search-queries.json");
-const catalogs = await load("real-catalogs.json");
-
-async function load(name) {
-  const file = Bun.file(join(folder, name));
-  if (await file.exists()) return file.json();
-  console.error(`${file.name} does not exist. Give the folder that holds ${name} as the argument.`);
-  process.exit(2);
-}
+const DATA = join(import.meta.dir, "../../shared/data");
+const SEARCH = "switchyard__search_tools";
 
 function switchyard(tools) {
   const index = new SearchIndex(tools, (tool) => tool);
@@ -39,60 +35,62 @@ function plainBm25(tools) {
   };
 }
 
-function quality(tools, requests) {
-  const row = { requests: requests.length };
-  for (const [label, search] of Object.entries({ "plain BM25": plainBm25(tools), Switchyard: switchyard(tools) })) {
+function accuracy(title: string, tools, requests): string[] {
+  const shares = [plainBm25(tools), switchyard(tools)].flatMap((search) => {
     const ranks = requests.map(({ query, tool }) => search(query).findIndex(({ name }) => name === tool));
-    const share = (top) => (100 * ranks.filter((rank) => rank >= 0 && rank < top).length) / ranks.length;
-    row[`${label} top 1`] = `${share(1).toFixed(1)}%`;
-    row[`${label} top 5`] = `${share(5).toFixed(1)}%`;
-  }
-  return row;
+    return [1, 5].map((top) => ranks.filter((rank) => rank >= 0 && rank < top).length / ranks.length);
+  });
+  return [title, String(requests.length), ...shares.map((share) => `${(100 * share).toFixed(1)}%`)];
 }
 
-/** CPU time rather than wall time, which other work on the machine would inflate. */
-function cpuMicroseconds(work) {
-  const before = process.cpuUsage();
-  work();
-  const { user, system } = process.cpuUsage(before);
-  return user + system;
+/** Searches and plain calls through one proxy. */
+async function cost(tools, queries: Record<string, string[]>): Promise<void> {
+  const file = join(scratchDir(), "tools.json");
+  await Bun.write(file, JSON.stringify(tools.map((tool) => ({ ...tool, name: `${tool.upstream}_${tool.name}` }))));
+  const upstreams = { up: { url: `${(await startUpstream(file)).url}/mcp` } };
+  const { url, pid } = await startSwitchyard(upstreams, { more: { toolSearch: { above: 20 } } });
+  const work = { url, key: () => keyOf(0), tool: () => "up__echo" };
+  const { post } = poster(work);
+  const headers = { ...modernHeaders("tools/call"), "mcp-name": SEARCH };
+  const searcher = (texts: string[]) => async (n: number) => {
+    const params = { name: SEARCH, arguments: { query: texts[n % texts.length] } };
+    const { start } = await post(n, modernMessage("tools/call", params), headers);
+    if (!/up__|No tool matches/.test(start)) throw new Error(`A wrong search result: ${start}`);
+  };
+  const figures = await compare([
+    { name: "A proxied call", pid, call: modernCaller(work) },
+    ...Object.entries(queries).map(([name, texts]) => ({ name, pid, call: searcher(texts) })),
+  ]);
+  printFigures(`A search among ${tools.length} real tools`, figures, "Times a call", () => figures[0]);
 }
 
-function cost(tools, queries) {
-  const build = cpuMicroseconds(() => switchyard(tools));
-  const search = switchyard(tools);
-  const row = { tools: tools.length, "build, ms": Math.round(build / 1000) };
-  for (const [label, texts] of Object.entries(queries)) {
-    const rounds = Array.from({ length: 9 }, () => cpuMicroseconds(() => texts.map(search)) / texts.length);
-    row[`${label}, µs`] = Math.round(rounds.sort((a, b) => a - b)[4]);
-  }
-  return row;
+export async function search(): Promise<void> {
+  if (!existsSync(DATA)) return console.error(`Search is left out: it needs the public data sets in ${DATA}.`);
+  const { tools, queries } = await Bun.file(join(DATA, "tool-search-queries.json")).json();
+  const catalogs = await Bun.file(join(DATA, "real-catalogs.json")).json();
+  const toolE = Object.entries(tools).map(([name, description]) => ({ name, description, upstream: "tools" }));
+  const real = Object.entries(catalogs).flatMap(([upstream, all]) => all.map((tool) => ({ ...tool, upstream })));
+  const half = (parity: number) => queries.filter((_, at) => at % 2 === parity);
+  // The real catalogs come with no requests, so these only show that a tool can be found by its own words.
+  const spacedNames = real.map(({ name }) => ({
+    query: name.replace(/([a-z])([A-Z])/g, "$1 $2").replace(/[_-]/g, " "),
+    tool: name,
+  }));
+  const openings = real
+    .filter((tool) => tool.description)
+    .map(({ name, description }) => ({ query: description.trim().slice(0, 40), tool: name }));
+
+  printTable(
+    "Search accuracy",
+    ["", "Requests", "Plain BM25, first", "Plain BM25, top 5", "Switchyard, first", "Switchyard, top 5"],
+    [
+      accuracy("ToolE", toolE, queries),
+      accuracy("ToolE, the half used for tuning", toolE, half(0)),
+      accuracy("ToolE, the half held out", toolE, half(1)),
+      accuracy("Real tools, by their names as words", real, spacedNames),
+      accuracy("Real tools, by the start of their descriptions", real, openings),
+    ],
+  );
+  const texts = (requests) => requests.map(({ query }) => query);
+  await cost(real, { "A search for a few words": texts(spacedNames), "A search for a sentence": texts(queries) });
 }
-
-const toolE = Object.entries(labelled.tools).map(([name, description]) => ({ name, description, upstream: "tools" }));
-const real = Object.entries(catalogs).flatMap(([upstream, tools]) => tools.map((tool) => ({ ...tool, upstream })));
-const half = (parity) => labelled.queries.filter((_, at) => at % 2 === parity);
-// The real catalogs come with no requests, so these only show that a tool can be found by its own words.
-const spacedNames = real.map(({ name }) => ({
-  query: name.replace(/([a-z])([A-Z])/g, "$1 $2").replace(/[_-]/g, " "),
-  tool: name,
-}));
-const openings = real
-  .filter((tool) => tool.description)
-  .map(({ name, description }) => ({ query: description.trim().slice(0, 40), tool: name }));
-
-console.table({
-  "ToolE, all": quality(toolE, labelled.queries),
-  "ToolE, even (tuned on)": quality(toolE, half(0)),
-  "ToolE, odd (held out)": quality(toolE, half(1)),
-  "real, name as words": quality(real, spacedNames),
-  "real, start of description": quality(real, openings),
-});
-
-const queries = {
-  "few words": spacedNames.map(({ query }) => query),
-  sentence: labelled.queries.map(({ query }) => query),
-  Chinese: openings.map(({ query }) => query).filter((query) => /\p{sc=Han}/u.test(query)),
-};
-const repeated = Array.from({ length: 5000 }, (_, at) => real[at % real.length]);
-console.table({ real: cost(real, queries), "real, repeated": cost(repeated, queries) });

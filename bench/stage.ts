@@ -11,7 +11,7 @@ export const STDIO = { command: process.execPath, args: [UPSTREAM, "stdio"] };
 
 export const keyOf = (n: number): string => `swy_bench_key_of_realistic_length_${String(n).padStart(12, "0")}`;
 
-export function startUpstream(tools = 1, port = 0) {
+export function startUpstream(tools: number | string = 1, port = 0) {
   return startScript(UPSTREAM, ["http", String(tools)], { env: { PORT: String(port) } });
 }
 

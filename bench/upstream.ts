@@ -1,16 +1,14 @@
 // The server behind every contender. It does as little as it can, so that it leaves the cores to them.
-// Usage: upstream.ts http|stdio [TOOLS]. Over HTTP it speaks 2026-07-28 at /mcp and HTTP+SSE at /sse.
-const [mode, count = "1"] = process.argv.slice(2);
+// Usage: upstream.ts http|stdio [COUNT|FILE], for how many tools it has, or a JSON file of more tools to list.
+// Over HTTP it speaks 2026-07-28 at /mcp and HTTP+SSE at /sse.
+const [mode, wanted = "1"] = process.argv.slice(2);
 
 const inputSchema = { type: "object", properties: { text: { type: "string" } } };
-const filler = Array.from({ length: Number(count) - 1 }, (_, index) => `echo_${index + 1}`);
-const tools = JSON.stringify({
-  tools: ["echo", ...filler].map((name) => ({
-    name,
-    description: `Says the text back. This is ${name}.`,
-    inputSchema,
-  })),
-});
+const echo = (name: string) => ({ name, description: `Says the text back. This is ${name}.`, inputSchema });
+const more = wanted.endsWith(".json")
+  ? await Bun.file(wanted).json()
+  : Array.from({ length: Number(wanted) - 1 }, (_, index) => echo(`echo_${index + 1}`));
+const tools = JSON.stringify({ tools: [echo("echo"), ...more] });
 
 const LINE = "The quick brown fox jumps over the lazy dog, and the log goes on for a while longer.\n";
 const blobs = new Map<string, string>();
