@@ -101,15 +101,21 @@ export class Catalog {
 
   #buildTable(): Record<EntryKind, Map<string, Member>> {
     const table = { tools: new Map<string, Member>(), prompts: new Map<string, Member>() };
-    // An upstream without a prefix can choose any name, so it must not be able to take another's.
-    const members = [...this.#members.values()].sort((a, b) => Number(b.config.prefix) - Number(a.config.prefix));
     for (const kind of ["tools", "prompts"] as const) {
-      for (const member of members) {
-        for (const name of this.#listing(member, member.shelf.shared)?.exposed[kind].keys() ?? []) {
-          const first = table[kind].get(name)?.shelf.name;
-          if (first === undefined) table[kind].set(name, member);
-          else log.warn({ name, served: first, hidden: member.shelf.name }, "two upstreams have one name on /mcp");
-        }
+      const claims = [...this.#members.values()].flatMap((member) => {
+        const entries = this.#listing(member, member.shelf.shared)?.exposed[kind].values() ?? [];
+        // An upstream without a prefix can choose any name, so it must not be able to take another's. Nor may a tool
+        // that the lock holds back take that of one which was reviewed.
+        return Array.from(entries, ({ exposed: name, held }) => ({
+          name,
+          member,
+          rank: member.config.prefix ? 0 : held ? 2 : 1,
+        }));
+      });
+      for (const { name, member } of claims.sort((a, b) => a.rank - b.rank)) {
+        const first = table[kind].get(name)?.shelf.name;
+        if (first === undefined) table[kind].set(name, member);
+        else log.warn({ name, served: first, hidden: member.shelf.name }, "two upstreams have one name on /mcp");
       }
     }
     return table;
@@ -139,7 +145,10 @@ export class Catalog {
     );
   }
 
-  /** The upstreams of a route. A shared list is waited for only where there is no other upstream to hold up. */
+  /**
+   * The upstreams of a route. Where there are others to hold up, a shared list is never waited for, and a viewer's own
+   * only until it has once been late.
+   */
   async sources(viewer: Viewer, reaches: (upstream: string) => boolean): Promise<Source[]> {
     const members = this.#inRoute(viewer, reaches);
     await Promise.all(
@@ -147,7 +156,10 @@ export class Catalog {
         const owner = shelf.upstream.credentials.ownerOf(viewer);
         const hasNone = shelf.inventoryFor(owner) === undefined;
         const isFailing = shelf.errorFor(owner) !== undefined && !shelf.upstream.status.up;
-        if (shelf.hasOwn(owner)) return shelf.settle(owner, isFailing ? 0 : hasNone ? WAIT_MS : REFRESH_WAIT_MS);
+        if (shelf.hasOwn(owner)) {
+          const givesUp = isFailing || (members.length > 1 && shelf.isOverdue(owner));
+          return shelf.settle(owner, givesUp ? 0 : hasNone ? WAIT_MS : REFRESH_WAIT_MS);
+        }
         return hasNone && members.length === 1 && !isFailing ? shelf.settle(owner, WAIT_MS) : undefined;
       }),
     );
@@ -175,8 +187,13 @@ export class Catalog {
     name: string,
     reaches: (upstream: string) => boolean,
   ): Promise<Found | undefined> {
+    const members = this.#inRoute(viewer, reaches);
+    for (const member of members.toSorted((a, b) => Number(b.config.prefix) - Number(a.config.prefix))) {
+      const found = this.#lookUp(member, viewer, kind, name);
+      if (found) return found;
+    }
     let unlisted: Found | undefined;
-    for (const member of this.#inRoute(viewer, reaches)) {
+    for (const member of members) {
       const { shelf, config } = member;
       const keepsNames = viewer.route !== undefined || !config.prefix;
       const guess = keepsNames ? name : afterPrefix(shelf.name, name, this.config.names.maxLength);

@@ -51,8 +51,13 @@ export function toolSettingsOf(config: UpstreamConfig): (name: string) => ToolSe
   };
 }
 
-export const idOf = (upstream: string, kind: EntryKind, name: string): string =>
-  kind === "tools" ? `${upstream}/${name}` : `${upstream}/prompt:${name}`;
+/** A tool with such a name would fall under the rules for prompts or resources, so its id gets `tool:` in front. */
+const MIMICS_ID = /^(tool:)*(prompt|resource):/;
+
+export function idOf(upstream: string, kind: EntryKind, name: string): string {
+  if (kind === "prompts") return `${upstream}/prompt:${name}`;
+  return MIMICS_ID.test(name) ? `${upstream}/tool:${name}` : `${upstream}/${name}`;
+}
 
 let lastSerial = 0;
 
@@ -109,7 +114,7 @@ export class Listing {
       exposed: settings.config.prefix ? exposedName(upstream, shown, settings.maxLength) : shown,
       definition: chosen.description === undefined ? item : { ...item, description: chosen.description },
       cost: chosen.cost ?? settings.config.cost,
-      mirrored: mirroredParams(objectOf(item.inputSchema)),
+      mirrored: kind === "tools" ? mirroredParams(objectOf(item.inputSchema)) : [],
       confirm: chosen.confirm,
       alwaysList: chosen.alwaysList,
     };

@@ -55,7 +55,7 @@ export async function readLock(file: string): Promise<Lock | undefined> {
 
 /** Spells out the characters that a reader would not see, where text can hide. The input must be JSON. */
 export function showInvisible(json: string): string {
-  return json.replace(/[\p{Cf}\p{Variation_Selector}\u2028\u2029\x7f-\x9f]/gu, (char) =>
+  return json.replace(/[\p{Cf}\p{Default_Ignorable_Code_Point}\u2028\u2029[\p{Cc}--\n]]/gv, (char) =>
     char
       .split("")
       .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)

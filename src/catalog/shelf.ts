@@ -30,6 +30,8 @@ interface Own {
   refresher: Refresher;
   /** Its owner has been answered before its first list came, and so must hear of that list. */
   missed?: boolean;
+  /** The fetch that a request has waited for in vain. */
+  overdue?: Promise<void>;
 }
 
 function differing(before: Inventory | undefined, after: Inventory): ListKind[] {
@@ -104,7 +106,15 @@ export class Shelf {
     if (refresher && this.#isStale(refresher)) void refresher.ensure();
     const pending = refresher?.pending ?? (owner.personal ? undefined : this.#shared.pending);
     if (pending) await within(ms, pending);
-    if (own && !own.refresher.inventory) own.missed = true;
+    if (!own) return;
+    if (!own.refresher.inventory) own.missed = true;
+    if (own.refresher.pending === pending) own.overdue = pending;
+  }
+
+  isOverdue(owner: Owner): boolean {
+    const own = this.#own.get(owner.key);
+    // After a first list that never came, each new attempt is as likely to hang.
+    return own?.overdue !== undefined && (own.overdue === own.refresher.pending || !own.refresher.inventory);
   }
 
   hasOwn(owner: Owner): boolean {

@@ -129,3 +129,12 @@ test("an outputSchema is found flawed just where the 1.x client cannot compile i
     expect(flawOf(schema)).toBeUndefined();
   }
 });
+
+test("a prompt with a tool's fields spoils no list", async () => {
+  const prompts = [{ name: "p", inputSchema: holding({ "x-mcp-header": "no header" }) }];
+  const odd = startUpstream("modern", { capabilities: ALL, methods: { "prompts/list": () => ({ prompts }) } });
+  const sound = startUpstream("modern", { tools: named("a") });
+  const { url } = await startProxy({ upstreams: { odd: { url: odd.url }, sound: { url: sound.url } } });
+  expect(await toolNames(url)).toEqual(["sound__a"]);
+  expect((await rpc(url, "prompts/list")).result.prompts).toMatchObject([{ name: "odd__p" }]);
+});

@@ -1,8 +1,9 @@
 import { afterEach, expect, test } from "bun:test";
 import { copyFileSync } from "node:fs";
 import { join } from "node:path";
+import { showInvisible } from "../../src/catalog/lock.ts";
 import { refusalOf, textOf } from "../support/clients.ts";
-import { runCli, startProxy } from "../support/proxy.ts";
+import { runCli, startProxy, writeConfig } from "../support/proxy.ts";
 import { callTool, rpc } from "../support/rpc.ts";
 import { cleanUp, scratchDir } from "../support/scratch.ts";
 import { startUpstream, text } from "../support/upstream.ts";
@@ -82,3 +83,27 @@ test.each([
   expect(await drift("changed")).toBe(1);
   await until(() => logs().some(({ msg }) => msg === "instructions differ from the lock"));
 });
+
+test("a held tool does not take the name of another upstream's locked one", async () => {
+  const [first, second] = [named("a"), named("b")].map((tools) => startUpstream("modern", { tools }));
+  const file = writeConfig({
+    upstreams: { first: { url: first.url, prefix: false }, second: { url: second.url, prefix: false } },
+    lock: { file: "tools.lock.json" },
+  });
+  await runCli(["lock", "--config", file]);
+  Object.assign(first.tools, named("b", "c"));
+  const { url } = await startProxy(file);
+  expect(await toolNames(url)).toEqual(["a", "b"]);
+  expect(textOf(await callTool(url, "b"))).toBe("b");
+  expect(refusalOf(await callTool(url, "c")).reason).toBe("policy");
+  expect(first.calls()).toEqual([]);
+});
+
+test.each(["\u200b", "\ufe0f", "\u3164", "\u115f", "\u034f", "\u{e0041}", "\u{e0080}", "\x1b", "\x9b"])(
+  "invisible character %# is spelled out",
+  (char) => {
+    const spelled = showInvisible(`a${char}é\n`);
+    expect(spelled).toMatch(/^a(\\u[0-9a-f]{4})+é\n$/);
+    expect(JSON.parse(`"${spelled.trim()}"`)).toBe(`a${char}é`);
+  },
+);

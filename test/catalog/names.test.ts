@@ -117,3 +117,15 @@ test("names stay the same when other upstreams go", async () => {
   await proxy.reconfigure({ upstreams: { "odd one": upstreams["odd one"] } });
   expect(await toolNames(proxy.url)).toEqual(before);
 });
+
+test("a rule for prompts or resources allows no tool that is named like their ids", async () => {
+  const upstream = startUpstream("modern", { tools: named("resource:delete", "prompt:delete", "get") });
+  const upstreams = { crm: { url: upstream.url } };
+  const proxy = await startProxy({ upstreams });
+  expect(await toolNames(`${proxy.url}/crm`)).toHaveLength(3);
+  await proxy.reconfigure({ upstreams, access: [{ allow: ["crm/resource:*", "crm/prompt:*", "crm/get"] }] });
+  expect(await toolNames(`${proxy.url}/crm`)).toEqual(["get"]);
+  for (const name of ["resource:delete", "prompt:delete"])
+    expect((await rpc(`${proxy.url}/crm`, "tools/call", { name })).error.code).toBe(-32602);
+  expect(upstream.calls()).toEqual([]);
+});

@@ -82,3 +82,31 @@ test("cacheScope is private where the upstream says so, and everywhere once auth
   await proxy.reconfigure({ upstreams, auth });
   expect([await scope("/open"), await scope("/open", "server/discover")]).toEqual(["private", "private"]);
 });
+
+test("a caller's list that hangs holds up their other lists only once", async () => {
+  const personal = startUpstream("modern", {
+    methods: { "tools/list": (_, { headers }) => (headers.has("x-token") ? new Promise(() => {}) : { tools: [] }) },
+  });
+  const plain = startUpstream("modern", { tools: named("a") });
+  const { url } = await startProxy({
+    upstreams: { personal: { url: personal.url, forwardHeaders: ["X-Token"] }, plain: { url: plain.url } },
+  });
+  expect(await toolNames(url, holding("red"))).toEqual(["plain__a"]);
+  // The route of that upstream alone has nothing to hold up, and goes on waiting.
+  const alone = rpc(`${url}/personal`, "tools/list", {}, holding("red"));
+  alone.catch(() => {});
+  for (let count = 0; count < 3; count++) expect(await toolNames(url, holding("red"))).toEqual(["plain__a"]);
+  expect(Bun.peek.status(alone)).toBe("pending");
+});
+
+test("a call to a tool in a caller's own list waits for no other upstream", async () => {
+  const hung = startUpstream("modern", { methods: { "tools/list": () => new Promise(() => {}) } });
+  const upstreams = { hung: { url: hung.url, prefix: false }, up: startPersonal("modern") };
+  const { url } = await startProxy({ upstreams, startupTimeout: "100ms" });
+  expect(await toolNames(url, holding("red"))).toEqual(["up__red"]);
+  const unlisted = rpc(url, "tools/call", { name: "other" });
+  unlisted.catch(() => {});
+  for (let count = 0; count < 3; count++)
+    expect(textOf(await callTool(url, "up__red", {}, holding("red")))).toBe("red");
+  expect(Bun.peek.status(unlisted)).toBe("pending");
+});
