@@ -3,7 +3,7 @@ import { Command, CommanderError } from "commander";
 import { LockError } from "./catalog/lock.ts";
 import { callCommand } from "./cli/call.ts";
 import { checkCommand } from "./cli/check.ts";
-import { type CommonOptions, printJson, UsageError } from "./cli/command.ts";
+import { printJson, UsageError } from "./cli/command.ts";
 import { keyCommand } from "./cli/key.ts";
 import { lockCommand } from "./cli/lock.ts";
 import { serveCommand } from "./cli/serve.ts";
@@ -26,25 +26,22 @@ const COMMANDS = [
   lockCommand,
 ];
 
-let wantsJson = false;
-
 const program = new Command("switchyard")
   .description("Many MCP servers behind one URL, with budgets, access rules and metrics.")
   .version(SWITCHYARD.version)
-  .exitOverride()
-  .hook("preAction", (_, chosen) => {
-    wantsJson = chosen.optsWithGlobals<CommonOptions>().json === true;
-  });
+  .exitOverride();
 for (const make of COMMANDS) program.addCommand(make());
 
 /** Says what went wrong, and answers the exit code. */
 function report(error: unknown): number {
-  // Commander has printed its own message.
-  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+  if (error instanceof CommanderError && error.exitCode === 0) return 0;
   const message = scrub(error instanceof Error ? error.message : String(error));
-  console.error(message);
-  if (wantsJson) printJson({ ok: false, problems: error instanceof ConfigError ? error.problems : [{ message }] });
-  return error instanceof ConfigError || error instanceof UsageError || error instanceof LockError ? 2 : 1;
+  // Commander has printed its own message.
+  if (!(error instanceof CommanderError)) console.error(message);
+  // After a wrong command line there are no parsed options to ask.
+  if (process.argv.includes("--json"))
+    printJson({ ok: false, problems: error instanceof ConfigError ? error.problems : [{ message }] });
+  return [CommanderError, ConfigError, UsageError, LockError].some((kind) => error instanceof kind) ? 2 : 1;
 }
 
 await program.parseAsync().catch((error) => {

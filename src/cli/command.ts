@@ -42,7 +42,7 @@ export function print(text: string): void {
 }
 
 export function printJson(value: unknown): void {
-  print(JSON.stringify(value, null, 2));
+  print(printable(JSON.stringify(value, null, 2), true));
 }
 
 /** Text from callers and upstreams must not steer the terminal. Line feeds and tabs pass only if `multiline`. */

@@ -13,7 +13,7 @@ interface Options extends CommonOptions {
 const WHY = "that is how a suspension reaches the running replicas and outlasts a restart";
 
 export function suspendCommand(): Command {
-  return command("suspend", "stop a caller on every replica at once, or let it back in")
+  return command("suspend", "Stop a caller on every replica at once, or let it back in")
     .argument("[caller]", "a key's caller, or <issuer's name>:<callerClaim> for a token")
     .option("--reason <text>", "a note for --list")
     .addOption(new Option("--lift", "let the caller back in").conflicts("reason"))

@@ -16,11 +16,11 @@ interface ReportOptions extends CommonOptions {
 const WHY = "without it, usage is counted in the memory of the serving process, which no command can reach";
 
 export function usageCommand(): Command {
-  const reset = command("reset", "clear one caller's budgets; the ledger stays as it is")
+  const reset = command("reset", "Clear one caller's budgets; the ledger stays as it is")
     .argument("<caller>", "a key's caller, or <issuer's name>:<callerClaim> for a token")
     .option("--budget <name>", "only this budget")
     .action((caller: string, _: unknown, self: Command) => resetCaller(caller, self.optsWithGlobals()));
-  return command("usage", "report calls and cost from the ledger")
+  return command("usage", "Report calls and cost from the ledger")
     .addOption(new Option("--day <YYYY-MM-DD>", "a UTC day (default: today)").conflicts("month"))
     .option("--month <YYYY-MM>", "a UTC month")
     .addOption(new Option("--by <what>", "what a row is").choices(["caller", "group", "tool"]).default("caller"))

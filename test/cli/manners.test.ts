@@ -78,3 +78,17 @@ test.each(["", "2>&1"])("a large result is whole on a slow pipe %s", async (redi
   await shell.exited;
   expect(Number(shell.output.stdout)).toBeGreaterThanOrEqual(size);
 });
+
+test.each(["check --bogus", "call", "usage --by nothing"])("a wrong command line is JSON too: %s", async (line) => {
+  const { code, json } = await runJson(writeConfig({}), ...line.split(" "));
+  expect(code).toBe(2);
+  expect(json).toEqual({ ok: false, problems: [{ message: expect.stringMatching(/option|argument/) }] });
+});
+
+test("an upstream's text cannot steer a terminal through --json", async () => {
+  const description = "a\x9b2J\u202eb";
+  const upstream = startUpstream("modern", { tools: { get: { description } } });
+  const { stdout, json } = await runJson(writeConfig({ upstreams: { up: { url: upstream.url } } }), "tools");
+  expect(stdout).toContain("a\\u009b2J\\u202eb");
+  expect(json.tools[0].description).toBe(description);
+});
