@@ -1,13 +1,26 @@
 import { isRawNumber } from "../protocol/json.ts";
 
-/** CEL has no type for this value, so a condition that reads it fails: it never grants, and always denies. */
-const AMBIGUOUS = Symbol("ambiguous");
+/**
+ * A condition that reads this fails, when the library asks for its type: it never grants, and always denies. The
+ * library's own error for a value of no type would not do, since `args.?key` takes that for an absent key.
+ */
+const AMBIGUOUS = {
+  get constructor(): never {
+    throw new Error("the value is ambiguous");
+  },
+};
 
 /** About the range of a double. It keeps `1e999999999` from being written out. */
 const MAX_DIGITS = 400;
-const LOWER_CASE = /^[a-z\d_-]*$/;
 
-function fromNumberText(text: string): bigint | number | symbol {
+/** The keys that conditions look for, by their folded form. */
+export type Sought = Map<string, string[]>;
+
+const fold = (key: string): string => key.toLowerCase().toUpperCase();
+
+export const soughtOf = (keys: string[]): Sought => Map.groupBy(new Set(keys), fold);
+
+function fromNumberText(text: string): bigint | number | typeof AMBIGUOUS {
   if (text.length > MAX_DIGITS) return AMBIGUOUS;
   const [mantissa = "", exponent = "0"] = text.split(/e/i);
   const [whole = "", fraction = ""] = mantissa.split(".");
@@ -22,29 +35,34 @@ function fromNumberText(text: string): bigint | number | symbol {
 }
 
 /** A Map, because the CEL library takes a key named `constructor` for the type of a plain object. */
-function fromObject(object: Record<string, unknown>): Map<string, unknown> {
+function fromObject(object: Record<string, unknown>, sought: Sought | undefined): Map<string, unknown> {
   const map = new Map<string, unknown>();
-  const keys = Object.keys(object);
-  for (const key of keys) map.set(key, celValue(object[key]));
-  if (keys.every((key) => LOWER_CASE.test(key))) return map;
   const spellings = new Map<string, string>();
-  for (const key of keys) {
-    // Go's JSON decoder ignores case: of `tenant` and `Tenant`, an upstream may use the one that no rule checked.
-    const folded = key.toLowerCase().toUpperCase();
+  for (const key of Object.keys(object)) {
+    map.set(key, celValue(object[key], sought));
+    if (!sought) continue;
+    // Go's JSON decoder ignores case: an upstream may use `Tenant` where a rule checked `tenant`, or found none.
+    const folded = fold(key);
     const twin = spellings.get(folded);
     if (twin !== undefined) map.set(key, AMBIGUOUS).set(twin, AMBIGUOUS);
     spellings.set(folded, key);
+    const meant = sought.get(folded);
+    if (meant && !meant.includes(key)) for (const spelling of meant) map.set(spelling, AMBIGUOUS);
   }
   return map;
 }
 
-/** JSON as CEL sees it. A whole number is an exact `int` however it was written; any other is a `double`. */
-export function celValue(value: unknown): unknown {
+/**
+ * JSON as CEL sees it. A whole number is an exact `int` however it was written; any other is a `double`. `sought` is
+ * given for a request's arguments, which were parsed exactly, and not for claims, whose large numbers were rounded.
+ */
+export function celValue(value: unknown, sought?: Sought): unknown {
   if (typeof value === "number") {
     if (Number.isSafeInteger(value)) return BigInt(value);
-    return Number.isInteger(value) ? fromNumberText(String(value)) : value;
+    if (!Number.isInteger(value)) return value;
+    return sought ? fromNumberText(String(value)) : AMBIGUOUS;
   }
   if (typeof value !== "object" || value === null) return value;
-  if (Array.isArray(value)) return value.map(celValue);
-  return isRawNumber(value) ? fromNumberText(value.rawJSON) : fromObject(value as Record<string, unknown>);
+  if (Array.isArray(value)) return value.map((item) => celValue(item, sought));
+  return isRawNumber(value) ? fromNumberText(value.rawJSON) : fromObject(value as Record<string, unknown>, sought);
 }

@@ -1,7 +1,7 @@
 import type { Config } from "../config/schema.ts";
 import type { Caller } from "../protocol/caller.ts";
 import type { Refusal } from "../protocol/refusal.ts";
-import { celValue } from "./cel-values.ts";
+import { celValue, type Sought, soughtOf } from "./cel-values.ts";
 import { compileRule, type Rule } from "./rule.ts";
 import { isAmbiguous, MAX_URI_LENGTH, spellingsOf } from "./uri-spellings.ts";
 import { type Ruling, View } from "./view.ts";
@@ -48,6 +48,7 @@ function refusal(rules: Rule[]): Refusal {
 export class Policy {
   readonly restricts: boolean;
   readonly #rules: Rule[];
+  readonly #sought: Sought;
   readonly #fingerprint: string;
   readonly #celCallers = new WeakMap<Caller, unknown>();
   readonly #byKey = new Map<string, Remembered>();
@@ -57,6 +58,7 @@ export class Policy {
   constructor(rules: Config["access"]) {
     this.restricts = rules !== undefined;
     this.#rules = (rules ?? []).map(compileRule);
+    this.#sought = soughtOf(this.#rules.flatMap((rule) => rule.keys));
     this.#fingerprint = Bun.hash(JSON.stringify(rules ?? null)).toString(36);
   }
 
@@ -69,10 +71,9 @@ export class Policy {
   shows(caller: Caller, id: string): boolean {
     if (!this.restricts) return true;
     const { view } = this.#of(caller);
-    const at = id.indexOf(RESOURCE);
-    return (
-      (at < 0 ? view.ruling(id) : view.resourceRuling(id.slice(0, at), id.slice(at + RESOURCE.length))) !== "hidden"
-    );
+    const at = id.indexOf("/");
+    if (!id.startsWith(RESOURCE, at)) return view.ruling(id) !== "hidden";
+    return view.resourceRuling(id.slice(0, at), id.slice(at + RESOURCE.length)) !== "hidden";
   }
 
   /** Whether some expansion of the template could be allowed. */
@@ -98,7 +99,7 @@ export class Policy {
     const { view, rulings } = this.#of(caller);
     const ruling = rulings.get(id) ?? this.#remember(rulings, id, view.ruling(id));
     if (typeof ruling === "string") return ruling;
-    const given = celValue(args ?? {});
+    const given = celValue(args ?? {}, this.#sought);
     return this.#judge(ruling, caller, given, [given]);
   }
 

@@ -1,4 +1,4 @@
-import { compileCondition } from "../config/condition.ts";
+import { type Condition, compileCondition } from "../config/condition.ts";
 import { type Matcher, matcher } from "../config/pattern.ts";
 import type { AccessRule } from "../config/schema.ts";
 import type { Caller } from "../protocol/caller.ts";
@@ -16,13 +16,14 @@ export interface Rule {
   when?: (args: unknown, caller: unknown) => boolean;
   /** The names of the arguments that `when` reads. */
   reads: string[];
+  /** Every key that `when` looks for, at any depth. */
+  keys: string[];
 }
 
-function compileWhen(source: string, denies: boolean): Rule["when"] {
-  const condition = compileCondition(source);
+function takesEffect({ evaluate }: Condition, denies: boolean): Rule["when"] {
   return (args, caller) => {
     try {
-      const result: unknown = condition({ args, caller });
+      const result: unknown = evaluate({ args, caller });
       return typeof result === "boolean" ? result : denies;
     } catch {
       return denies;
@@ -45,6 +46,7 @@ export function compileRule({ callers, groups, allow, deny, when }: AccessRule, 
   const patterns = deny ?? allow ?? [];
   const named = matcher(callers ?? []);
   const members = new Set(groups);
+  const condition = when === undefined ? undefined : compileCondition(when);
   return {
     index,
     denies,
@@ -52,7 +54,8 @@ export function compileRule({ callers, groups, allow, deny, when }: AccessRule, 
     appliesTo: (caller) => (!callers && !groups) || named(caller.id) || caller.groups.some((name) => members.has(name)),
     matches: matcher(patterns),
     matchesResource: resourceMatcher(patterns, denies),
-    when: when === undefined ? undefined : compileWhen(when, denies),
+    when: condition && takesEffect(condition, denies),
+    keys: condition?.keys ?? [],
     reads: when?.match(/(?<=\bargs\.)\w+\b(?!\()/g) ?? [],
   };
 }

@@ -1,25 +1,63 @@
-import type { Environment } from "@marcbachmann/cel-js";
+import type { ASTNode, Environment } from "@marcbachmann/cel-js";
+import type { RE2JS } from "re2js";
+import { BoundedMap } from "../protocol/bounded-map.ts";
 
-export type Condition = (context: { args: unknown; caller: unknown }) => unknown;
+export interface Condition {
+  /** Throws on a missing key or a wrong type, and may return something other than a boolean. */
+  evaluate(context: { args: unknown; caller: unknown }): unknown;
+  /** The keys that it looks for, at any depth. */
+  keys: string[];
+}
 
+const MAX_PATTERNS = 1000;
+
+const patterns = new BoundedMap<string, RE2JS>(MAX_PATTERNS);
 let environment: Environment | undefined;
 
+// Both libraries are required, not imported, so that a config which does not use them never pays for them.
+
+function re2(source: string): RE2JS {
+  const pattern = patterns.get(source) ?? (require("re2js") as typeof import("re2js")).RE2JS.compile(source);
+  patterns.set(source, pattern);
+  return pattern;
+}
+
 function createEnvironment(): Environment {
-  // Required here, not imported, so that a config without a `when` never pays for the library.
   const cel: typeof import("@marcbachmann/cel-js") = require("@marcbachmann/cel-js");
   return new cel.Environment({ homogeneousAggregateLiterals: false, enableOptionalTypes: true })
     .registerVariable("args", "map")
-    .registerVariable("caller", "map");
+    .registerVariable("caller", "map")
+    .registerFunction("string.matchesRe2(string): bool", (text: string, source: string) => re2(source).test(text));
 }
 
-/**
- * Compiles a CEL `when`, and throws if it does not parse or type-check. The condition itself throws on a missing key
- * or a wrong type, and may return something other than a boolean.
- */
+function nodesOf(part: unknown): ASTNode[] {
+  if (Array.isArray(part)) return part.flatMap(nodesOf);
+  const node = part as ASTNode | null;
+  return node?.op ? [node, ...nodesOf(node.args)] : [];
+}
+
+const literalOf = (node: ASTNode | undefined): string[] =>
+  node?.op === "value" && typeof node.args === "string" ? [node.args] : [];
+
+function keysOf(node: ASTNode): string[] {
+  if (node.op === "." || node.op === ".?") return [node.args[1]];
+  if (node.op === "[]" || node.op === "[?]") return literalOf(node.args[1]);
+  return node.op === "in" ? literalOf(node.args[0]) : [];
+}
+
+/** Compiles a CEL `when`, and throws if it does not parse or type-check. */
 export function compileCondition(source: string): Condition {
   environment ??= createEnvironment();
   const { valid, type, error } = environment.check(source);
   if (!valid) throw new Error(error?.message.split("\n")[0]);
   if (type !== "bool" && type !== "dyn") throw new Error(`It gives ${type}, not true or false`);
-  return environment.parse(source);
+  const evaluate = environment.parse(source);
+  const nodes = nodesOf(evaluate.ast);
+  // CEL's `matches` is RE2. The library's is JavaScript's, which lacks `(?i)` and can backtrack on a caller's text.
+  for (const node of nodes) {
+    if (node.op !== "rcall" || node.args[0] !== "matches") continue;
+    node.args[0] = "matchesRe2";
+    literalOf(node.args[2][0]).map(re2);
+  }
+  return { evaluate, keys: nodes.flatMap(keysOf) };
 }

@@ -71,12 +71,25 @@ test.each([
   ["args.tenant == 'acme'", '{"tenant":"acme","Tenant":"other"}', "error"],
   ["args.tenant in ['acme']", '{"tenant":"acme","Tenant":"other"}', "error"],
   ["args.n", '{"n":"yes"}', "error"],
+  ["has(args.force) && args.force", '{"Force":true}', "error"],
+  ["'dryRun' in args && !args['dryRun']", '{"dryrun":false}', "error"],
+  ["args.?to.?host.orValue('') == 'x'", '{"to":{"HOST":"x"}}', "error"],
+  ["args.q.matches('(?i)^select')", '{"q":"SELECT 1"}', true],
+  ["args.rows.exists(row, row.matches('^a$'))", '{"rows":["a\\n","b"]}', false],
+  ["args.q.matches('(a+)+$')", `{"q":"${"a".repeat(60)}!"}`, false],
+  ["args.q.matches(args.pattern)", '{"q":"a","pattern":"("}', "error"],
 ])("%s on %s is %p", (when, json, result) => {
   const args = parseExact(json);
   const granted = policy({ allow: ["*"], when }).check(bot, "a/b", args);
   const denied = policy({ allow: ["*"] }, { deny: ["*"], when }).check(bot, "a/b", args);
   expect(word(granted)).toBe(result === true ? "allowed" : "policy");
   expect(word(denied)).toBe(result === false ? "allowed" : "policy");
+});
+
+test("a claim that was rounded equals no argument", () => {
+  const rules = policy({ allow: ["*"], when: "args.n == caller.claims.n" });
+  const rounded = caller("jwt:a", [], JSON.parse('{"n":9007199254740993}'));
+  expect(word(rules.check(rounded, "a/b", parseExact('{"n":9007199254740992}')))).toBe("policy");
 });
 
 test.each([

@@ -7,7 +7,7 @@ import { load, UPSTREAM } from "./support.ts";
 afterAll(cleanUp);
 
 test("a condition reads args and caller, and throws on a missing key", () => {
-  const condition = compileCondition("args.tenant == caller.claims.tenant");
+  const condition = compileCondition("args.tenant == caller.claims.tenant").evaluate;
   const caller = { claims: { tenant: "acme" } };
   expect(condition({ args: { tenant: "acme" }, caller })).toBe(true);
   expect(condition({ args: { tenant: "other" }, caller })).toBe(false);
