@@ -62,6 +62,14 @@ function takeFlag(entry: MapNode, key: string, report: Report): unknown {
   return node && !isEmpty(node) ? decode(z.boolean(), node, report) : undefined;
 }
 
+/** `transport` chooses among those of a url, but `stdio` beside a command is no mistake. */
+function dropStdioHint({ entries }: MapNode): void {
+  for (const key of entries.has("command") ? ["transport", "type"] : []) {
+    const node = entries.get(key);
+    if (node?.kind === "scalar" && node.value === "stdio") entries.delete(key);
+  }
+}
+
 function nameMistake(name: string): string | undefined {
   if (name === "switchyard") return "this name is reserved for the built-in tools; rename the upstream, or disable it";
   if (/[/*]/.test(name)) return "a name cannot hold / or *, which patterns use; write - instead";
@@ -91,6 +99,7 @@ function addUpstreams(list: Node | undefined, fromClient: boolean, gathering: Ga
     if (name !== written) report.warn(entry.place, `served as "${name}", since a name cannot hold / or *`);
     const mistake = nameMistake(name);
     if (mistake) report.error(entry.place, mistake);
+    if (entry.kind === "map" && !fromClient) dropStdioHint(entry);
     upstreams.set(name, fromClient && entry.kind === "map" ? fromClientEntry(entry, report) : entry);
   }
 }

@@ -15,6 +15,9 @@ const SPELLINGS = new Map([
 ]);
 const TRANSPORT_HINT = /^(stdio|local|remote|sse|http|streamable[-_]?http)$/i;
 
+/** Forms in clients write `""` for a field that was left empty. */
+const isBlank = (node: Node | undefined): boolean => isEmpty(node) || (node?.kind === "scalar" && node.value === "");
+
 function isTransportHint(key: string, node: Node): boolean {
   if (node.kind !== "scalar" || !TRANSPORT_HINT.test(node.text)) return false;
   return key === "type" || key === "transportType" || (key === "transport" && !["sse", "http"].includes(node.text));
@@ -60,10 +63,10 @@ function dropEntries(node: Node | undefined, report: Report, why: (key: string, 
 /** Rewrites one server of a client's own file as a native upstream. */
 export function fromClientEntry(written: MapNode, report: Report): MapNode {
   const entry: MapNode = { ...written, entries: new Map() };
-  const remote = isEmpty(written.entries.get("command"));
+  const remote = isBlank(written.entries.get("command"));
   for (const [spelling, node] of written.entries) {
     // A client's `type` is often wrong, and the probe does not need it.
-    if (isEmpty(node) || isTransportHint(spelling, node)) continue;
+    if (isBlank(node) || isTransportHint(spelling, node)) continue;
     const key = spelling === "tools" && node.kind === "list" ? "includeTools" : (SPELLINGS.get(spelling) ?? spelling);
     const reason = entry.entries.has(key) ? `${key} is already given` : reasonToIgnore(key, node, remote);
     if (reason) report.warn(node.place, `ignored: ${reason}`);

@@ -13,7 +13,7 @@ export const URL_KEYS = ["transport", "headers", "forwardHeaders", "oauth", "ca"
 export const COMMAND_KEYS = ["args", "env", "cwd"] as const;
 
 const PROTOCOL_HEADER =
-  /^(host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|accept|accept-encoding|last-event-id|(content|mcp|proxy)-.*)$/i;
+  /^(connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|accept|accept-encoding|last-event-id|(content|mcp|proxy)-.*)$/i;
 
 /** True for a header that belongs to one hop (RFC 9110, section 7.6.1) or to MCP's own transports. */
 export const isProtocolHeader = (name: string) => PROTOCOL_HEADER.test(name);
@@ -53,7 +53,7 @@ export const upstreamSchema = z.strictObject({
     .enum(["auto", "modern", "legacy"])
     .default("auto")
     .describe("Revision 2026-07-28 (modern) or an earlier one (legacy); auto probes."),
-  headers: textMap.default({}).describe("Headers sent with every request."),
+  headers: textMap.default({}).describe("Headers sent with every request. Host may be one."),
   forwardHeaders: texts.default([]).describe("Headers copied from the caller's request. No others are."),
   oauth: upstreamOAuth.optional().describe("Gets a bearer token for the upstream from an authorization server."),
   ca: text.optional().describe("PEM certificates to trust for this upstream."),

@@ -1,36 +1,80 @@
+import { existsSync } from "node:fs";
+import { isAbsolute } from "node:path";
 import { unescape as percentDecode } from "node:querystring";
+import { matcher } from "./pattern.ts";
 import type { Config, UpstreamConfig } from "./schema.ts";
 import type { Spot } from "./spot.ts";
 
+const isCredentialWord = matcher([
+  "*password*",
+  "*passwd*",
+  "*passphrase*",
+  "*secret*",
+  "*token",
+  "*authorization*",
+  "*apikey*",
+  "*accesskey*",
+  "*privatekey*",
+  "*credential*",
+  "*cookie*",
+  "auth",
+  "bearer",
+  "jwt",
+  "pwd",
+]);
+
+/** Goes by a name's letters and digits, so that `api_key`, `apiKey` and `X-Api-Key` are one. */
+export const namesCredential = (name: string): boolean =>
+  isCredentialWord(name.toLowerCase().replace(/[^a-z0-9]/g, ""));
+
+/** In a call's arguments a `key` is seldom secret, but in a server's settings it is. */
+const isSecretSetting = (name: string): boolean => namesCredential(name) || /key$/i.test(name);
+
+const PUBLIC_HEADER = /^(host|origin|referer|user-agent|accept-.*|x-forwarded-.*|.*-version)$/i;
+
+/** The values in `--token=x`, `--token x` and `TOKEN=x`. */
+function flagSecrets(args: string[]): string[] {
+  return args.flatMap((arg, index) => {
+    const [, name = "", value = arg.startsWith("-") ? args[index + 1] : undefined] =
+      /^([\w-]+)(?:=(.*))?$/s.exec(arg) ?? [];
+    return isSecretSetting(name) && value !== undefined && !value.startsWith("--") ? value : [];
+  });
+}
+
 /** Each value, and the token in one such as `Bearer <token>`. */
 function headerSecrets(headers: Record<string, string>, spot: Spot): string[] {
-  return Object.entries(headers).flatMap(([name, value]) => [
+  const entries = Object.entries(headers).filter(([name]) => !PUBLIC_HEADER.test(name));
+  return entries.flatMap(([name, value]) => [
     value,
     /^\s*[\w-]+ +(\S+)\s*$/.exec(value)?.[1] ?? "",
     ...spot.at(name).substituted,
   ]);
 }
 
-/** A URL's password, or its user where that stands alone and so is a token. */
+/** A URL's password, or its user where that stands alone and so is a token, and the credentials in its query. */
 function urlSecrets(text: string | undefined): string[] {
   const url = text === undefined ? null : URL.parse(text);
   const secret = url?.password || url?.username || "";
-  return [secret, percentDecode(secret)];
+  const query = [...(url?.searchParams ?? [])].flatMap(([name, value]) => (isSecretSetting(name) ? value : []));
+  return [secret, percentDecode(secret), ...query];
 }
 
 function upstreamSecrets({ url, headers, args, env, oauth }: UpstreamConfig, spot: Spot): string[] {
-  const fromVariables = Object.entries(env).flatMap(([name, value]) => {
+  const inEnv = Object.entries(env).flatMap(([name, value]) => {
     const { substituted } = spot.at("env").at(name);
-    return substituted.length > 0 ? [value, ...substituted] : [];
+    return substituted.length > 0 || isSecretSetting(name) ? [value, ...substituted] : [];
   });
-  return [
+  const secrets = [
     ...headerSecrets(headers, spot.at("headers")),
-    ...fromVariables,
+    ...inEnv,
     ...urlSecrets(url),
     ...spot.at("url").substituted,
     ...args.flatMap((_, index) => spot.at("args").at(index).substituted),
+    ...flagSecrets(args),
     oauth?.clientSecret ?? "",
   ];
+  // A folder that came from a variable is no secret, and a file server's errors mean nothing without it.
+  return secrets.filter((secret) => !(isAbsolute(secret) && existsSync(secret)));
 }
 
 export function collectSecrets({ upstreams, auth, admin, redis }: Config, root: Spot): string[] {

@@ -78,6 +78,7 @@ export class CallRecord {
       caller,
       method,
       id: this.#id ?? (typeof asked === "string" ? asked : ""),
+      listed: this.#tool !== "",
       outcome,
       durationMs,
       cost: this.cost,

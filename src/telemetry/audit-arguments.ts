@@ -1,4 +1,5 @@
 import { type Matcher, matcher } from "../config/pattern.ts";
+import { namesCredential } from "../config/secrets.ts";
 import { isObject, type JsonObject } from "../protocol/json.ts";
 import { REDACTED, scrubWith } from "./redact.ts";
 
@@ -8,32 +9,10 @@ const MAX_TEXT = 2048;
 /** Text is scrubbed before it is cut, this far past the cut, so that a cut leaves no half of a secret. */
 const SCRUB_MARGIN = 16 * 1024;
 
-/** Matched against a key's letters and digits, so that `api_key`, `apiKey` and `X-Api-Key` are one name. */
-const isCredentialKey = matcher([
-  "*password*",
-  "*passwd*",
-  "*passphrase*",
-  "*secret*",
-  "*token",
-  "*authorization*",
-  "*apikey*",
-  "*accesskey*",
-  "*privatekey*",
-  "*credential*",
-  "*cookie*",
-  "auth",
-  "bearer",
-  "jwt",
-  "pwd",
-]);
-
 /** Tells the keys whose values are left out: the built-in ones, and those that fit `audit.redact`. */
 export function sensitiveKeys(patterns: readonly string[]): Matcher {
   const isListed = matcher(patterns.map((pattern) => pattern.toLowerCase()));
-  return (key) => {
-    const name = key.toLowerCase();
-    return isListed(name) || isCredentialKey(name.replace(/[^a-z0-9]/g, ""));
-  };
+  return (key) => isListed(key.toLowerCase()) || namesCredential(key);
 }
 
 /** A caller's text as a JSON string of bounded length, without secrets or the caller's own token. */

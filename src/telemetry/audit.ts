@@ -14,6 +14,8 @@ export interface AuditEntry {
   /** Like `outcome`, a word from a closed set, and never text from a caller. */
   method: string;
   id: string;
+  /** The id is in a catalog. It is then not scrubbed, so that it always equals the ledger's. */
+  listed?: boolean;
   outcome: string;
   durationMs: number;
   /** In millionths, net of any refund. */
@@ -66,7 +68,7 @@ export class Audit {
     if (this.output === undefined) return;
     const { caller } = entry;
     let line = `{"v":1,"time":"${this.isoTime(entry.time)}",${this.callerFields(caller)}`;
-    line += `,"method":"${entry.method}","id":${quote(entry.id, caller.token)}`;
+    line += `,"method":"${entry.method}","id":${entry.listed ? JSON.stringify(entry.id) : quote(entry.id, caller.token)}`;
     line += `,"outcome":"${entry.outcome}","durationMs":${Math.round(entry.durationMs * 100) / 100}`;
     // A cost has at most 15 digits, so the shortest text of this quotient is its exact decimal.
     line += `,"cost":${entry.cost / MICROS}`;

@@ -32,6 +32,8 @@ test.each([
     { args: ["1"], env: { A: "true" } },
   ],
   [{ transport: "streamable_http", url }, { transport: "auto" }],
+  [{ url, command: "", cwd: "" }, { url }],
+  [{ command: "x", url: "", cwd: "" }, { command: "x" }],
   [
     { url, includeTools: ["a"], excludeTools: ["b"] },
     { includeTools: ["a"], excludeTools: ["b"] },
@@ -63,6 +65,15 @@ test.each([
   const { config, warnings } = await load(withEntry({ url, ...extra }));
   expect(config).toEqual((await load(withEntry({ url }))).config);
   expect(warnings).toMatchObject([{ path: `mcpServers.a.${key}`, message: expect.stringContaining("ignored") }]);
+});
+
+test.each([
+  [{ command: "x" }, { transport: "auto", headers: {}, forwardHeaders: [] }],
+  [{ command: "x" }, { transport: "stdio", type: "stdio" }],
+  [{ url }, { args: [], env: {} }],
+])("a native %j may also say %j", async (entry, extra) => {
+  const loaded = async (a) => (await load({ "c.json": { upstreams: { a } } })).config;
+  expect(await loaded({ ...entry, ...extra })).toEqual(await loaded(entry));
 });
 
 test("disabled servers are left out, whatever they hold", async () => {

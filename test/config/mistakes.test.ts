@@ -77,7 +77,6 @@ const MISTAKES = {
     [remote(`headers: { authorization: a }, oauth: { ${OAUTH} }`), CRM, "each set the Authorization header"],
     [remote(`oauth: { grant: token_exchange, ${OAUTH} }`), `${CRM}.oauth.grant`, "needs auth.jwt"],
     [remote("protocol: modern, sessions: sticky"), `${CRM}.sessions`, "has no sessions"],
-    [remote("protocol: modern, sessions: per-caller"), `${CRM}.sessions`, "has no sessions"],
     [remote("protocol: modern, transport: sse"), `${CRM}.transport`, "only the legacy protocol"],
     [remote("endpointPrefix: crm"), `${CRM}.endpointPrefix`, "starts with /"],
     [remote("tools: { 'a*': { name: b } }"), `${CRM}.tools["a*"].name`, "exact name"],
@@ -115,6 +114,7 @@ const MISTAKES = {
     [rule("allow: ['*'], when: 'args.a = 1'"), "access[0].when", "Unexpected character"],
     [rule("allow: ['*'], when: 'user.id == 1'"), "access[0].when", "Unknown variable: user"],
     [rule("allow: ['*'], when: 'size(args)'"), "access[0].when", "not true or false"],
+    [rule("allow: ['*'], when: 'args.a.matches(\"(\")'"), "access[0].when", "missing closing )"],
     [top("loop: { match: [search] }"), "loop.match[0]", 'did you mean "*/search"'],
   ],
   budgets: [

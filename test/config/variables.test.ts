@@ -83,6 +83,19 @@ auth:
   expect(secrets.toSorted()).toEqual(["Bearer s-header", ...names.map((name) => `s-${name}`)].sort());
 });
 
+test("a value in place is secret by its name, and public headers and folders are not", async () => {
+  const { secrets } = await load(
+    `upstreams:
+  a: { url: "http://127.0.0.1:1/?apiKey=s-query&page=plain", headers: { User-Agent: plain, Host: plain } }
+  b:
+    command: x
+    args: [--token, s-flag, --api-key=s-equals, --auth, --plain, token, plain, "\${DATA}"]
+    env: { BRAVE_KEY: s-env, MODE: plain, ROOT: "\${DATA}" }`,
+    { DATA: import.meta.dir },
+  );
+  expect(secrets.toSorted()).toEqual(["s-env", "s-equals", "s-flag", "s-query"]);
+});
+
 test.each([
   "upstreams: { a: { url: 'ftp://me:hunter2@a/' } }",
   "upstreams: { a: { url: '${SECRET}', transport: '${SECRET}', cost: '${SECRET}', ca: '${SECRET}' } }",

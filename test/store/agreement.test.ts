@@ -95,7 +95,7 @@ test.each([1, 2, 3])("Redis and memory agree, and no window passes its limit (se
       kept.add({ charge, verdict });
       if (random.chance(0.7))
         await submit([random.pick(["hold", "release"]), charge.lease, leaseKeys(charge.counters)]);
-      if (charge.loop) await submit(["note", charge.loop, random.chance(0.8) ? "same" : "other", 3, 6 * LEASE_MS]);
+      if (charge.loop) await submit(["note", charge.loop, random.chance(0.8) ? "same" : "other", 6 * LEASE_MS]);
     }
     const undone = random.chance(0.2) && [...kept].at(-random.int(1, 10));
     if (undone) {

@@ -47,6 +47,13 @@ test("a line says who called what, with a digest of the sorted arguments", async
   });
 });
 
+test("an id is scrubbed only where it is the caller's own text", async () => {
+  setSecrets(["contacts"]);
+  defer(() => setSecrets([]));
+  expect((await lineOf({}, { id: "contacts/save", listed: true })).id).toBe("contacts/save");
+  expect((await lineOf({}, { id: "contacts/save" })).id).toBe("[redacted]/save");
+});
+
 test("optional fields appear when given, and any text stays inside its field", async () => {
   const text = 'a"\n\\,"cost":0}';
   const caller = { id: text, groups: [text], claims: {}, issuer: "https://id.example.com" };

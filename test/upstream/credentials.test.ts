@@ -50,7 +50,7 @@ beforeAll(async () => {
       `fixed-${kind}`,
       kind,
       {},
-      { headers: { Authorization: `Bearer ${SECRET}` }, forwardHeaders, breaker: { failures: 1 } },
+      { headers: { Authorization: `Bearer ${SECRET}`, Host: "localhost" }, forwardHeaders, breaker: { failures: 1 } },
     );
     add(`guarded-${kind}`, kind, { intercept: guard, methods: { "tools/list": ownList } }, { forwardHeaders });
     add(`client-${kind}`, kind, { intercept: checkToken }, { oauth });
@@ -72,7 +72,7 @@ describe.each(UPSTREAM_KINDS)("a %s upstream", (kind) => {
     const headers = upstreams[`fixed-${kind}`].calls().at(-1).headers.toJSON();
     const names = Object.keys(headers).filter((name) => !/^(mcp-|content-|accept|host$)/.test(name));
     expect(names.sort()).toEqual(["authorization", "x-token"]);
-    expect(headers).toMatchObject({ authorization: `Bearer ${SECRET}`, "x-token": "mine" });
+    expect(headers).toMatchObject({ authorization: `Bearer ${SECRET}`, host: "localhost", "x-token": "mine" });
   });
 
   test("does not get the caller's key, even in a listed header", async () => {

@@ -8,11 +8,15 @@ type Auth = Draft<Config>["auth"];
 
 const isAuthorization = (name: string) => name.toLowerCase() === "authorization";
 
-function checkKind(spot: Spot): void {
+/** A key of the other kind may stand with its default or empty, as templates write it. */
+const saysNothing = (value: unknown): boolean =>
+  value === "auto" || (typeof value === "object" && Object.keys(value ?? {}).length === 0);
+
+function checkKind(upstream: Upstream, spot: Spot): void {
   const kind = exactlyOne(spot, ["url", "command"]);
   if (kind === undefined) return;
   const [other, keys] = kind === "url" ? ["command", COMMAND_KEYS] : ["url", URL_KEYS];
-  for (const key of spot.givenOf(...keys)) {
+  for (const key of spot.givenOf(...keys).filter((key) => !saysNothing(upstream[key]))) {
     spot.at(key).error(`applies only to an upstream with a ${other}, and this one has a ${kind}; remove it`);
   }
 }
@@ -20,7 +24,8 @@ function checkKind(spot: Spot): void {
 function checkForwarding(upstream: Upstream, spot: Spot, auth: Auth): void {
   for (const [name, item] of spot.at("forwardHeaders").each(upstream.forwardHeaders)) {
     if (!HEADER_NAME.test(name)) item.error("expected the name of a header, such as X-GitHub-Token");
-    else if (isProtocolHeader(name)) item.error(`${name} belongs to one hop or to the protocol; remove it`);
+    else if (isProtocolHeader(name) || /^host$/i.test(name))
+      item.error(`${name} belongs to one hop or to the protocol; remove it`);
     else if (isAuthorization(name) && (auth?.keys?.length || auth?.jwt?.length)) {
       item.error(
         "the token that a caller presents to Switchyard never goes upstream; have callers send the upstream's " +
@@ -45,7 +50,7 @@ function checkCredentials(upstream: Upstream, spot: Spot, auth: Auth): void {
 
 function checkEra(upstream: Upstream, spot: Spot): void {
   if (upstream.protocol !== "modern") return;
-  if (upstream.sessions === "sticky" || upstream.sessions === "per-caller") {
+  if (upstream.sessions === "sticky") {
     spot.at("sessions").error("a modern upstream has no sessions; remove this, or set protocol: legacy");
   }
   if (upstream.transport === "sse") {
@@ -78,7 +83,7 @@ export function checkUpstreams({ upstreams, auth }: Draft<Config>, root: Spot): 
   for (const [name, upstream] of Object.entries(upstreams ?? {})) {
     if (upstream === undefined) continue;
     const spot = root.at("upstreams").at(name);
-    checkKind(spot);
+    checkKind(upstream, spot);
     checkHeaders(upstream.headers, spot.at("headers"));
     checkForwarding(upstream, spot, auth);
     checkCredentials(upstream, spot, auth);
