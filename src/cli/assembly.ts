@@ -55,12 +55,12 @@ export class Assembly {
     const lock = await lockFor(config);
     const audit = new Audit(config.audit);
     const metrics = new Metrics();
-    const store = await openStore(config.redis, { capacity: config.limits.sessions });
+    let assembly: Assembly | undefined;
+    const store = await openStore(config.redis, { capacity: () => (assembly?.config ?? config).limits.sessions });
     const budgets = new Budgets(store, {
       observed: (budget) => metrics.budgetObserved.inc({ budget }),
       storeFailed: () => metrics.storeFailures.inc(),
     });
-    let assembly: Assembly | undefined;
     const suspensions = await Suspensions.open(store, (caller) => assembly?.gateway.stopCaller(caller));
     assembly = new Assembly(
       store,

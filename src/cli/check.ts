@@ -50,7 +50,7 @@ async function tryUpstream(shelf: Shelf, viewer: Viewer, found: Map<string, Inve
 
 async function tryRedis({ redis }: Config): Promise<Outcome | undefined> {
   if (!usesRedis(redis)) return undefined;
-  const store = await openStore(redis, { capacity: 1 });
+  const store = await openStore(redis, { capacity: () => 1 });
   const began = performance.now();
   try {
     await store.records.read("check");

@@ -6,7 +6,7 @@ import { UsageError } from "./command.ts";
 /** Runs `work` on the deployment's Redis. `why` tells a user who has none what it is needed for. */
 export async function withSharedStore<T>(config: Config, why: string, work: (store: Store) => Promise<T>): Promise<T> {
   if (!usesRedis(config.redis)) throw new UsageError(`This command needs Redis: ${why}. Set redis.url in the config.`);
-  const store = await openStore(config.redis, { capacity: config.limits.sessions });
+  const store = await openStore(config.redis, { capacity: () => config.limits.sessions });
   try {
     return await work(store);
   } finally {

@@ -30,7 +30,7 @@ const FALLBACK_CAPACITY = 10_000;
 /** The `requestState`s that we hand out: random ids of records in the store, each good once. */
 export class Handles {
   /** Holds them while Redis is down, when only this replica can take the retry. */
-  readonly #fallback = new MemoryRecords(FALLBACK_CAPACITY);
+  readonly #fallback = new MemoryRecords(() => FALLBACK_CAPACITY);
 
   constructor(private readonly store: Store) {}
 

@@ -5,7 +5,7 @@ import type { Fields, Records } from "./store.ts";
 class Shelves<T> {
   readonly #kinds = new Map<string, BoundedMap<string, { value: T; ends: number }>>();
 
-  constructor(readonly capacity: number) {}
+  constructor(readonly capacity: () => number) {}
 
   get(key: string): T | undefined {
     const entry = this.#shelf(key).get(key);
@@ -15,7 +15,9 @@ class Shelves<T> {
   }
 
   set(key: string, value: T, ttlMs: number): void {
-    this.#shelf(key).set(key, { value, ends: Date.now() + ttlMs });
+    const shelf = this.#shelf(key);
+    shelf.capacity = this.capacity();
+    shelf.set(key, { value, ends: Date.now() + ttlMs });
   }
 
   delete(key: string): void {
@@ -24,7 +26,7 @@ class Shelves<T> {
 
   #shelf(key: string) {
     const kind = key.slice(0, key.indexOf(":") + 1);
-    const shelf = this.#kinds.get(kind) ?? new BoundedMap(this.capacity);
+    const shelf = this.#kinds.get(kind) ?? new BoundedMap(this.capacity());
     this.#kinds.set(kind, shelf);
     return shelf;
   }
@@ -35,7 +37,7 @@ export class MemoryRecords implements Records {
   readonly #records: Shelves<Fields>;
   readonly #leases: Shelves<string>;
 
-  constructor(capacity: number) {
+  constructor(capacity: () => number) {
     this.#records = new Shelves(capacity);
     this.#leases = new Shelves(capacity);
   }

@@ -21,7 +21,7 @@ export function fixedSettings({ url, prefix, sentinel, cluster, timeout }: Redis
 }
 
 /** Redis if it is configured, reachable or not. Otherwise memory, with `capacity` records of each kind. */
-export async function openStore(config: RedisConfig, options: { capacity: number }): Promise<Store> {
+export async function openStore(config: RedisConfig, options: { capacity: () => number }): Promise<Store> {
   if (usesRedis(config)) return (await import("./redis/store.ts")).openRedisStore(config);
   return {
     shared: false,

@@ -232,3 +232,14 @@ test("SIGHUP tries again with no file changed; a call in flight is written to th
   await call;
   await until(async () => (await Bun.file(join(folder, "audit.jsonl")).text()).includes('"id":"a/slow"'));
 });
+
+test("without Redis, a raised limits.sessions keeps the sessions past the old limit", async () => {
+  const upstreams = { up: served() };
+  const proxy = await startProxy({ upstreams, limits: { sessions: 1 } });
+  await proxy.reconfigure({ upstreams, limits: { sessions: 3 } });
+  await until(() => reloads(proxy, "success"));
+  const [first] = [await connect("legacy", proxy.url), await connect("legacy", proxy.url)];
+  // A change of level is written to the session's record.
+  await first.setLoggingLevel("debug");
+  expect((await first.listTools()).tools).toHaveLength(1);
+});

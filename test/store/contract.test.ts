@@ -101,7 +101,7 @@ test("replicas hear each other in order, and another prefix hears nothing", asyn
 });
 
 test("memory forgets the least recently used record of a kind, and spares other kinds", async () => {
-  const records = new MemoryRecords(2);
+  const records = new MemoryRecords(() => 2);
   for (const key of ["state:1", "session:1", "session:2"]) await records.write(key, {}, LONG);
   await records.read("session:1");
   await records.write("session:3", {}, LONG);

@@ -160,7 +160,7 @@ test.each(["up", "stopped", "frozen"])("a bundled program ends by itself after c
   await Bun.write(
     join(dir, "program.ts"),
     `import { openStore } from ${JSON.stringify(join(import.meta.dir, "../../src/store/open.ts"))};
-     const store = await openStore({ url: "${redis.url}", prefix: "p", timeout: 500 }, { capacity: 1 });
+     const store = await openStore({ url: "${redis.url}", prefix: "p", timeout: 500 }, { capacity: () => 1 });
      store.meter.submit(["record", Date.now(), "ci  a/b", 1, 1e6]);
      await store.close();`,
   );

@@ -3,7 +3,7 @@ import { openStore } from "../../src/store/open.ts";
 import { StickyLeases } from "../../src/upstream/replicas/sticky.ts";
 
 test("an upstream that a reload replaced does not free its successor's lease", async () => {
-  const store = await openStore({}, { capacity: 10 });
+  const store = await openStore({}, { capacity: () => 10 });
   const elsewhere = { records: store.records, bus: { replica: "another" } };
   const pool = { has: () => true, drop() {} };
   const [old, successor, rival] = [store, store, elsewhere].map((its) => new StickyLeases("up", its, pool));
