@@ -42,11 +42,13 @@ export async function small(): Promise<Figures[]> {
 export async function peers(): Promise<Figures[]> {
   const { url, origin, pid } = await startSwitchyard({ up: STDIO });
   const tool = () => "up__echo";
-  const figures = await compare([
+  const contenders = [
     { name: "Switchyard", pid, call: await legacyCaller({ url, key, tool }) },
     { name: "Switchyard, SSE client", pid, call: await sseCaller({ url: `${origin}/sse`, key, tool }) },
     ...(await startPeers()),
-  ]);
+  ];
+  // A slower contender makes fewer calls a second, so its compiler needs longer to settle.
+  const figures = await compare(contenders, { warmUpMs: 20_000 });
   const sameClient = (index: number) => figures[Number(figures[index].name.includes("SSE client"))];
   printFigures("A small call to a stdio server", figures, "Times Switchyard", sameClient);
   return figures;

@@ -27,22 +27,25 @@ async function start(peer: keyof typeof VERSIONS, args: (port: string, home: str
   return { name: `${peer} ${VERSIONS[peer]}`, pid: child.pid, origin: `http://127.0.0.1:${port}` };
 }
 
-/** Each before the same stdio server, in its cheapest mode: one session, and no log where that can be turned off. */
+type Peer = Awaited<ReturnType<typeof start>>;
+
+async function overHttp({ name, pid, origin }: Peer): Promise<Contender> {
+  return { name, pid, call: await legacyCaller({ url: `${origin}/mcp`, tool: () => "echo" }) };
+}
+
+async function overSse({ name, pid, origin }: Peer, path: string, tool: string): Promise<Contender> {
+  return { name: `${name}, SSE client`, pid, call: await sseCaller({ url: origin + path, tool: () => tool }) };
+}
+
+/** Each before the same stdio server, on every transport that it serves, with one session and the least logging. */
 export async function startPeers(): Promise<Contender[]> {
   await install();
   const server = [STDIO.command, ...STDIO.args];
   const shellLine = server.map((word) => Bun.$.escape(word)).join(" ");
-  const supergateway = await start("supergateway", (port) => [
-    "--stdio",
-    shellLine,
-    "--outputTransport",
-    "streamableHttp",
-    "--stateful",
-    "--logLevel",
-    "none",
-    "--port",
-    port,
-  ]);
+  const supergateway = (...mode: string[]) =>
+    start("supergateway", (port) => ["--stdio", shellLine, "--logLevel", "none", "--port", port, ...mode]);
+  const supergatewayHttp = await supergateway("--outputTransport", "streamableHttp", "--stateful");
+  const supergatewaySse = await supergateway("--outputTransport", "sse");
   const mcpProxy = await start("mcp-proxy", (port) => [
     "--host",
     "127.0.0.1",
@@ -61,12 +64,10 @@ export async function startPeers(): Promise<Contender[]> {
     "mcp-hub to be ready",
   );
   return [
-    { ...supergateway, call: await legacyCaller({ url: `${supergateway.origin}/mcp`, tool: () => "echo" }) },
-    { ...mcpProxy, call: await legacyCaller({ url: `${mcpProxy.origin}/mcp`, tool: () => "echo" }) },
-    {
-      ...hub,
-      name: `${hub.name}, SSE client`,
-      call: await sseCaller({ url: `${hub.origin}/mcp`, tool: () => "up__echo" }),
-    },
+    await overHttp(supergatewayHttp),
+    await overSse(supergatewaySse, "/sse", "echo"),
+    await overHttp(mcpProxy),
+    await overSse(mcpProxy, "/sse", "echo"),
+    await overSse(hub, "/mcp", "up__echo"),
   ];
 }

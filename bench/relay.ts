@@ -1,4 +1,4 @@
-// The yardstick: the least that a proxy on Bun can do. It reads nothing and checks nothing.
+// The yardstick: a proxy made of Bun.serve and fetch alone. It reads nothing and checks nothing.
 const [upstream] = process.argv.slice(2);
 
 const server = Bun.serve({

@@ -1,12 +1,11 @@
-import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { SearchIndex } from "../src/catalog/search/index.ts";
+import { hasPublicData, publicData } from "../test/support/public-data.ts";
 import { scratchDir } from "../test/support/scratch.ts";
 import { modernCaller, modernHeaders, modernMessage, poster } from "./callers.ts";
 import { compare, printFigures, printTable } from "./measure.ts";
 import { keyOf, startSwitchyard, startUpstream } from "./stage.ts";
 
-const DATA = join(import.meta.dir, "../../shared/data");
 const SEARCH = "switchyard__search_tools";
 
 function switchyard(tools) {
@@ -52,10 +51,15 @@ async function cost(tools, queries: Record<string, string[]>): Promise<void> {
   const work = { url, key: () => keyOf(0), tool: () => "up__echo" };
   const { post } = poster(work);
   const headers = { ...modernHeaders("tools/call"), "mcp-name": SEARCH };
-  const searcher = (texts: string[]) => async (n: number) => {
-    const params = { name: SEARCH, arguments: { query: texts[n % texts.length] } };
-    const { start } = await post(n, modernMessage("tools/call", params), headers);
-    if (!/up__|No tool matches/.test(start)) throw new Error(`A wrong search result: ${start}`);
+  const searcher = (texts: string[]) => {
+    const unmatched = new Set<string>();
+    return async (n: number) => {
+      const query = texts[n % texts.length];
+      const { start } = await post(n, modernMessage("tools/call", { name: SEARCH, arguments: { query } }), headers);
+      if (start.includes("up__")) return;
+      if (!start.includes("No tool matches")) throw new Error(`A wrong search result: ${start}`);
+      if (unmatched.add(query).size > texts.length / 20) throw new Error("Over 5% of the searches found nothing.");
+    };
   };
   const figures = await compare([
     { name: "A proxied call", pid, call: modernCaller(work) },
@@ -65,9 +69,9 @@ async function cost(tools, queries: Record<string, string[]>): Promise<void> {
 }
 
 export async function search(): Promise<void> {
-  if (!existsSync(DATA)) return console.error(`Search is left out: it needs the public data sets in ${DATA}.`);
-  const { tools, queries } = await Bun.file(join(DATA, "tool-search-queries.json")).json();
-  const catalogs = await Bun.file(join(DATA, "real-catalogs.json")).json();
+  if (!hasPublicData) return console.error("Search is left out: set SWITCHYARD_DATA to the public data sets.");
+  const { tools, queries } = await publicData("tool-search-queries.json");
+  const catalogs = await publicData("real-catalogs.json");
   const toolE = Object.entries(tools).map(([name, description]) => ({ name, description, upstream: "tools" }));
   const real = Object.entries(catalogs).flatMap(([upstream, all]) => all.map((tool) => ({ ...tool, upstream })));
   const half = (parity: number) => queries.filter((_, at) => at % 2 === parity);

@@ -60,7 +60,11 @@ export class Metrics {
   readonly rejections = this.#counter("http_rejections_total", "HTTP requests turned away before they became calls.", [
     "reason",
   ]);
-  readonly storeFailures = this.#counter("store_failures_total", "Budget checks that Redis did not answer, or refused.", []);
+  readonly storeFailures = this.#counter(
+    "store_failures_total",
+    "Budget checks that Redis did not answer, or refused.",
+    [],
+  );
   readonly reloads = this.#counter("config_reloads_total", "Attempts to reload the config.", ["result"]);
 
   constructor() {

@@ -5,7 +5,7 @@ import { callTool } from "../support/rpc.ts";
 import { cleanUp } from "../support/scratch.ts";
 import { listTools, realCatalogs, startRealCatalogs } from "./support.ts";
 
-describe.skipIf(!realCatalogs)("70 real catalogs at once (needs ../shared/data)", () => {
+describe.skipIf(!realCatalogs)("70 real catalogs at once (needs the public data sets)", () => {
   let proxy: Awaited<ReturnType<typeof startProxy>>;
   let config: object;
   beforeAll(async () => {

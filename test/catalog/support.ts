@@ -1,13 +1,10 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { hasPublicData, publicData } from "../support/public-data.ts";
 import { modernRequest, open, rpc } from "../support/rpc.ts";
 import { startUpstream, text } from "../support/upstream.ts";
 import { until } from "../support/wait.ts";
 
-const REAL_CATALOGS = join(import.meta.dir, "../../../shared/data/real-catalogs.json");
-
-/** The tools of 70 public servers, by server. Undefined where ../shared/data is absent. */
-export const realCatalogs = existsSync(REAL_CATALOGS) ? await Bun.file(REAL_CATALOGS).json() : undefined;
+/** The tools of 70 public servers, by server. Undefined without the public data sets. */
+export const realCatalogs = hasPublicData ? await publicData("real-catalogs.json") : undefined;
 
 /** One upstream for each real catalog, of each kind in turn. A call answers with its server and tool. */
 export function startRealCatalogs() {

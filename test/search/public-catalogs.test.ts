@@ -1,14 +1,10 @@
 import { describe, expect, test } from "bun:test";
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { SearchIndex } from "../../src/catalog/search/index.ts";
+import { hasPublicData, publicData } from "../support/public-data.ts";
 
-const folder = join(import.meta.dir, "../../../shared/data");
-const load = (name) => Bun.file(join(folder, name)).json();
-
-describe.skipIf(!existsSync(folder))("search on public catalogs (needs ../shared/data)", () => {
+describe.skipIf(!hasPublicData)("search on public catalogs (needs the public data sets)", () => {
   test("the right tool is in the top 5 for at least 65% of ToolE's requests", async () => {
-    const { tools, queries } = await load("tool-search-queries.json");
+    const { tools, queries } = await publicData("tool-search-queries.json");
     const index = new SearchIndex(Object.keys(tools), (name) => ({
       name,
       upstream: "tools",
@@ -19,7 +15,7 @@ describe.skipIf(!existsSync(folder))("search on public catalogs (needs ../shared
   });
 
   test("each of 527 real tools is first for its own name", async () => {
-    const catalogs = Object.entries(await load("real-catalogs.json"));
+    const catalogs = Object.entries(await publicData("real-catalogs.json"));
     const tools = catalogs.flatMap(([upstream, listed]) => listed.map((tool) => ({ ...tool, upstream })));
     const index = new SearchIndex(tools, (tool) => tool);
     expect(tools).toHaveLength(527);

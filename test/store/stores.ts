@@ -8,7 +8,9 @@ import { defer } from "../support/scratch.ts";
 
 /** A store from a `redis` config section. The generous timeout keeps a busy machine from looking like an outage. */
 export async function open(redis = {}, capacity = 1000) {
-  const store = await openStore(configSchema.parse({ redis: { timeout: "5s", ...redis } }).redis, { capacity: () => capacity });
+  const store = await openStore(configSchema.parse({ redis: { timeout: "5s", ...redis } }).redis, {
+    capacity: () => capacity,
+  });
   defer(() => store.close());
   return store;
 }
