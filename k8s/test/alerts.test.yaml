@@ -33,7 +33,8 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: { severity: critical, job: switchyard }
-            exp_annotations: { summary: "A replica cannot reach Redis, so its budgets follow onStoreFailure." }
+            exp_annotations:
+              summary: A replica cannot reach Redis or write to it, so its budgets follow onStoreFailure.
       - { alertname: SwitchyardConfigRejected, eval_time: 8m }
       - alertname: SwitchyardConfigRejected
         eval_time: 12m
@@ -85,3 +86,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: switchyard, instance: a }
             exp_annotations: { summary: Replica a uses nearly the one core that it can. Add replicas. }
+
+  # One failure is no alert. From minute 10 on, Redis is full.
+  - interval: 30s
+    input_series:
+      - { series: 'switchyard_store_up{job="switchyard"}', values: 1x40 }
+      - { series: 'switchyard_store_failures_total{job="switchyard"}', values: 0x3 1x15 1+20x20 }
+    alert_rule_test:
+      - { alertname: SwitchyardRedisDown, eval_time: 4m }
+      - { alertname: SwitchyardRedisDown, eval_time: 5m }
+      - alertname: SwitchyardRedisDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: switchyard }
+            exp_annotations:
+              summary: A replica cannot reach Redis or write to it, so its budgets follow onStoreFailure.

@@ -81,7 +81,7 @@ test("every rule fires when it should, and not before", async () => {
   expect(await run(["promtool", "test", "rules", RULE_TESTS])).toContain("SUCCESS");
   const cases = parse(readFileSync(RULE_TESTS, "utf8")).tests.flatMap(({ alert_rule_test }) => alert_rule_test);
   const fired = cases.filter(({ exp_alerts }) => exp_alerts).map(({ alertname }) => alertname);
-  expect(fired.sort()).toEqual(rules.map(({ alert }) => alert).sort());
+  expect(new Set(fired)).toEqual(new Set(rules.map(({ alert }) => alert)));
 });
 
 test("the dashboard's queries parse", async () => {

@@ -26,11 +26,14 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.upstream }} get no answer from it."
       - alert: SwitchyardRedisDown
-        expr: min by (namespace, job) (switchyard_store_up{job="switchyard"}) == 0
+        # A Redis that is full answers, but refuses every charge.
+        expr: |
+          min by (namespace, job) (switchyard_store_up{job="switchyard"}) == 0
+          or sum by (namespace, job) (rate(switchyard_store_failures_total{job="switchyard"}[2m])) > 0
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: A replica cannot reach Redis, so its budgets follow onStoreFailure.
+          summary: A replica cannot reach Redis or write to it, so its budgets follow onStoreFailure.
       - alert: SwitchyardConfigRejected
         expr: min by (namespace, job) (switchyard_config_last_reload_successful{job="switchyard"}) == 0
         for: 5m
