@@ -15,8 +15,6 @@ spec:
       terminationGracePeriodSeconds: 45
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         fsGroup: 65532
         seccompProfile: { type: RuntimeDefault }
       initContainers:
@@ -43,6 +41,8 @@ spec:
             requests: { cpu: 25m, memory: 96Mi }
             limits: { memory: 512Mi }
           securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
@@ -52,16 +52,24 @@ spec:
             - { name: upstream-secrets, mountPath: /secrets/upstreams, readOnly: true }
       containers:
         # Your agent. It mounts none of the upstreams' credentials.
+        # Its image must name a user by a number other than 0, or you set runAsUser.
         - name: agent
           image: your-agent:1.0.0
           env:
             - { name: MCP_URL, value: "http://127.0.0.1:8080/mcp" }
+          resources:
+            requests: { cpu: 100m, memory: 256Mi }
+            limits: { memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: tmp, mountPath: /tmp }
       volumes:
         - name: config
           configMap: { name: agent-switchyard }
         - name: upstream-secrets
           secret: { secretName: agent-upstreams, defaultMode: 0440 }
+        - name: tmp
+          emptyDir: { sizeLimit: 1Gi }

@@ -1,7 +1,12 @@
 # Switchyard's own config (docs/configuration.md). It needs `upstreams` and `auth`; see examples/.
 # The chart sets listen, admin.listen, shutdownDelay and shutdownGrace, adds the Service's names to allowedHosts,
 # and fills in publicUrl and redis. An edit is reloaded without a restart.
-config: {}
+config:
+  # A result takes several times its size while it passes. Raise this together with the memory limit.
+  limits: { resultSize: 64MiB }
+
+# The address that both ports listen on. Where a pod's first address is IPv6, write "[::]".
+listenHost: 0.0.0.0
 
 # Further files beside the config, by name: a lock file, or a client's mcp.json for `include`.
 files: {}
@@ -84,12 +89,14 @@ podDisruptionBudget:
 networkPolicy:
   enabled: true
   # Peers that may reach the MCP port. Empty means any, so that `auth` alone decides.
+  # With an Ingress, list the namespace of its controller too.
   clients: []
   # Peers that may reach the admin port, whose /metrics needs no token. Empty means none.
   monitoring:
     - namespaceSelector:
         matchLabels: { kubernetes.io/metadata.name: monitoring }
-  # Egress rules for upstreams, issuers and an outside Redis; DNS and the chart's Redis are added. Empty means any.
+  # Egress rules for upstreams, issuers (the API server, for service accounts), an outside Redis and a trace collector.
+  # DNS and the chart's Redis are added. Empty means any.
   egress: []
 
 # One Redis of the chart's own. For an outside one, turn this off and write config.redis.

@@ -16,19 +16,23 @@ spec:
       terminationGracePeriodSeconds: 45
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         fsGroup: 65532
         seccompProfile: { type: RuntimeDefault }
       initContainers:
         # Your HTTP+SSE server, on port 3001. As a native sidecar it is stopped only after the proxy has drained.
+        # Its image must name a user by a number other than 0, or you set runAsUser.
         - name: server
           image: your-sse-server:1.0.0
           restartPolicy: Always
+          resources:
+            requests: { cpu: 100m, memory: 256Mi }
+            limits: { memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: tmp, mountPath: /tmp }
       containers:
         - name: switchyard
           image: switchyard
@@ -54,6 +58,8 @@ spec:
             requests: { cpu: 50m, memory: 128Mi }
             limits: { memory: 512Mi }
           securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
@@ -63,3 +69,5 @@ spec:
       volumes:
         - name: config
           configMap: { name: crm-switchyard }
+        - name: tmp
+          emptyDir: { sizeLimit: 1Gi }

@@ -11,7 +11,8 @@ import { cleanUp, defer } from "../../test/support/scratch.ts";
 import { startUpstream, text } from "../../test/support/upstream.ts";
 import { until } from "../../test/support/wait.ts";
 import { openNamespace, startApiServer } from "./api-server.ts";
-import { expectToServe, startProxyPod, startRedisPod } from "./kubelet.ts";
+import { startProxyPod, startRedisPod } from "./kubelet.ts";
+import { expectToGuard, expectToServe, selects } from "./references.ts";
 import { CHART, example, ROOT, valueFlags } from "./tools.ts";
 
 const key = "key-of-the-ci-caller";
@@ -142,6 +143,26 @@ test("the team example signs in people and pods, and is scraped by its ServiceMo
   expect(await (await fetch(new URL(endpoints[0].path, proxy.admin))).text()).toContain("switchyard_build_info");
 });
 
+test("the policies, the disruption budget, the Ingress and the autoscaler each find their object", async () => {
+  const egress = [{ ports: [{ port: 443 }] }];
+  const namespace = await installed("wired", example("team"), { networkPolicy: { egress } });
+  const [pod, redisPod] = [await namespace.admit(GATEWAY), await namespace.admit(REDIS)];
+  const own = (kind, suffix = "") => namespace.get(`${kind}/mcp-switchyard${suffix}`);
+  const selected = (selector) => [pod, redisPod].filter((one) => selects(selector, one));
+
+  const [policy, redisPolicy] = [await own("networkpolicy"), await own("networkpolicy", "-redis")];
+  expectToGuard(policy, pod);
+  expectToGuard(redisPolicy, redisPod);
+  expect(selected(redisPolicy.spec.ingress[0].from[0].podSelector)).toEqual([pod]);
+  expect(selected(policy.spec.egress[1].to[0].podSelector)).toEqual([redisPod]);
+  expect(selected((await own("poddisruptionbudget")).spec.selector)).toEqual([pod]);
+
+  const { name, port } = (await own("ingress")).spec.rules[0].http.paths[0].backend.service;
+  expect((await namespace.get("service", name)).spec.ports).toMatchObject([{ name: port.name, targetPort: "mcp" }]);
+  const target = (await own("horizontalpodautoscaler")).spec.scaleTargetRef;
+  expect(`${target.kind.toLowerCase()}/${target.name}`).toBe(GATEWAY);
+});
+
 test("an outside Redis is used with its ACL user, and the chart then runs none", async () => {
   const namespace = await installed("outside", example("outside-redis"));
   await namespace.secret("mcp-redis", { password: "outside-password" });
@@ -158,12 +179,14 @@ test("one open replica, when asked for, serves a stdio server from an included f
     replicas: 1,
     redis: { enabled: false },
     shutdown: { graceSeconds: 600 },
+    listenHost: "[::]",
     files: {
       "mcp.json": JSON.stringify({ mcpServers: { files: { command: process.execPath, args: [server, CHART] } } }),
     },
     config: { include: ["mcp.json"], upstreams: { crm: { url: "http://crm/sse" } }, auth: { anonymous: true } },
   });
   const proxy = await startProxyPod(namespace, await namespace.admit(GATEWAY), { upstreams });
+  expect(proxy.written).toMatchObject({ listen: "[::]:8080", admin: { listen: "[::]:9090" } });
   const client = await connect("sse", proxy.url);
   const list = () => client.callTool({ name: "files__list_directory", arguments: { path: CHART } });
   await until(async () => !(await list()).isError, "the stdio server");

@@ -6,7 +6,7 @@ import { startChild } from "../../test/support/child.ts";
 import { startProxy } from "../../test/support/proxy.ts";
 import { scratchDir } from "../../test/support/scratch.ts";
 import { freePort, until } from "../../test/support/wait.ts";
-import { run } from "./tools.ts";
+import { ROOT, run } from "./tools.ts";
 
 const containerOf = ({ spec }, name) =>
   [...spec.containers, ...(spec.initContainers ?? [])].find((c) => c.name === name);
@@ -87,9 +87,9 @@ export async function startProxyPod(namespace, pod, standIns) {
       const text = files["switchyard.yaml"];
       if (text === undefined) return files;
       seen.written = parse(text);
-      const config = parse(text.replaceAll("${file:/", `\${file:${root}/`));
-      const moved = { ...onLoopback(config, standIns, namespace.api), shutdownDelay: "0s" };
-      return { ...files, "switchyard.yaml": JSON.stringify(moved) };
+      const rooted = text.replaceAll("${file:/", `\${file:${root}/`);
+      const moved = { ...onLoopback(parse(rooted), standIns, namespace.api), shutdownDelay: "0s" };
+      return { ...files, "switchyard.yaml": JSON.stringify(moved), "unmoved.yaml": rooted };
     });
   await sync();
   const { written } = seen;
@@ -97,16 +97,20 @@ export async function startProxyPod(namespace, pod, standIns) {
     (container.env ?? []).map(({ name, value, valueFrom }) => [name, value ?? fieldOf(pod, valueFrom)]),
   );
   expect(container.args.slice(0, 2)).toEqual(["serve", "--config"]);
-  const proxy = await startProxy(join(root, container.args[2]), { env });
+  const file = join(root, container.args[2]);
+  // Some rules hold only off loopback. `check` opens no port and calls no address.
+  await run([process.execPath, join(ROOT, "src/main.ts"), "check", "-c", join(file, "../unmoved.yaml")], { env });
+  const proxy = await startProxy(file, { env });
 
-  const listensOn = (name) => `0.0.0.0:${container.ports.find((port) => port.name === name).containerPort}`;
+  const listensOn = (name) =>
+    ["0.0.0.0", "[::]"].map((host) => `${host}:${container.ports.find((port) => port.name === name).containerPort}`);
   for (const { httpGet } of [container.startupProbe, container.readinessProbe, container.livenessProbe]) {
-    expect(written.admin.listen).toBe(listensOn(httpGet.port));
+    expect(written.admin.listen).toBeOneOf(listensOn(httpGet.port));
     // The kubelet names the pod by its address.
     const response = await fetch(new URL(httpGet.path, proxy.admin), { headers: { host: "10.1.2.3:9090" } });
     expect(response.status).toBe(200);
   }
-  if (!written.listen.startsWith("127.0.0.1:")) expect(written.listen).toBe(listensOn("mcp"));
+  if (!written.listen.startsWith("127.0.0.1:")) expect(written.listen).toBeOneOf(listensOn("mcp"));
   const seconds = (text) => Number(/^(\d+)s$/.exec(text)[1]);
   const draining = seconds(written.shutdownDelay) + seconds(written.shutdownGrace);
   expect(pod.spec.terminationGracePeriodSeconds).toBeGreaterThan(draining);
@@ -116,10 +120,3 @@ export async function startProxyPod(namespace, pod, standIns) {
 }
 
 const fieldOf = (pod, { fieldRef }) => fieldRef.fieldPath.split(".").reduce((object, key) => object[key], pod);
-
-/** Checks that a Service selects the Pod, and that each of its ports leads to one of the Pod's. */
-export function expectToServe({ spec }, pod) {
-  expect(pod.metadata.labels).toMatchObject(spec.selector);
-  const names = pod.spec.containers.flatMap(({ ports = [] }) => ports.map(({ name }) => name));
-  for (const { targetPort } of spec.ports) expect(names).toContain(targetPort);
-}

@@ -6,7 +6,8 @@ import { cleanUp } from "../../test/support/scratch.ts";
 import { startUpstream, text } from "../../test/support/upstream.ts";
 import { until } from "../../test/support/wait.ts";
 import { openNamespace, startApiServer } from "./api-server.ts";
-import { expectToServe, startProxyPod } from "./kubelet.ts";
+import { startProxyPod } from "./kubelet.ts";
+import { expectToGuard, expectToServe } from "./references.ts";
 import { ROOT } from "./tools.ts";
 
 let api: Awaited<ReturnType<typeof startApiServer>>;
@@ -45,6 +46,7 @@ test("an old server's clients keep their host, path and tool names", async () =>
   const namespace = await applied("legacy-sidecar", "sales");
   const pod = await namespace.admit("deployment/crm");
   expectToServe(await namespace.get("service/crm"), pod);
+  expectToGuard(await namespace.get("networkpolicy/crm"), pod);
   const crm = startUpstream("sse", { tools });
   const proxy = await startProxyPod(namespace, pod, { upstreams: { crm } });
   for (const kind of CLIENT_KINDS) {

@@ -9,7 +9,7 @@
   {{- fail "config.auth admits nobody: give keys or jwt, or ask for an open gateway with config.auth.anonymous=true" -}}
 {{- end -}}
 {{- if or $config.listen ($config.admin).listen -}}
-  {{- fail "the chart sets config.listen and config.admin.listen: use service.port" -}}
+  {{- fail "the chart sets config.listen and config.admin.listen: use service.port or listenHost" -}}
 {{- end -}}
 {{- if or $config.shutdownDelay $config.shutdownGrace -}}
   {{- fail "the chart sets config.shutdownDelay and config.shutdownGrace: use shutdown.delaySeconds and shutdown.graceSeconds" -}}
@@ -42,8 +42,8 @@
   {{- $_ := set $config "publicUrl" ($config.publicUrl | default (printf "https://%s" .Values.ingress.host)) -}}
 {{- end -}}
 {{- $_ := set $config "allowedHosts" (concat $hosts ($config.allowedHosts | default list) | uniq) -}}
-{{- $_ := set $config "listen" "0.0.0.0:8080" -}}
-{{- $_ := set $config "admin" (set ($config.admin | default dict) "listen" "0.0.0.0:9090") -}}
+{{- $_ := set $config "listen" (printf "%s:8080" .Values.listenHost) -}}
+{{- $_ := set $config "admin" (set ($config.admin | default dict) "listen" (printf "%s:9090" .Values.listenHost)) -}}
 {{- $_ := set $config "shutdownDelay" (printf "%ds" (int .Values.shutdown.delaySeconds)) -}}
 {{- $_ := set $config "shutdownGrace" (printf "%ds" (int .Values.shutdown.graceSeconds)) -}}
 {{- if .Values.redis.enabled -}}
