@@ -11,6 +11,7 @@ import { chart } from "./chart.ts";
 import { cluster } from "./cluster.ts";
 import { crowd, soak } from "./endurance.ts";
 import { evidence, verify } from "./evidence.ts";
+import { features } from "./features/features.ts";
 import { history } from "./history.ts";
 import { hooks } from "./hooks.ts";
 import { huge } from "./huge.ts";
@@ -39,6 +40,7 @@ const PARTS = {
   large,
   huge: () => huge(only()),
   isolation: () => isolation(only()),
+  features: () => features(only()),
   scale,
   crowd,
   search,
