@@ -19,6 +19,7 @@ import { installed } from "./installed.ts";
 import { isolation } from "./isolation.ts";
 import { mirror } from "./mirror.ts";
 import { openapi } from "./openapi.ts";
+import { operations } from "./operations/operations.ts";
 import { redaction } from "./redaction.ts";
 import { replay } from "./replay.ts";
 import { rest } from "./rest.ts";
@@ -49,6 +50,7 @@ const PARTS = {
   openapi,
   rest,
   spending: () => spending(only()),
+  operations: () => operations(only()),
   start,
   installed,
   soak,
