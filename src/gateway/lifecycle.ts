@@ -35,6 +35,10 @@ export function beginCall<C extends Context>(context: C, call: Call, startedAt?:
     span,
     trace: span?.context ?? parent,
     notifications: new NotificationQueue(call),
+    // Named now, so that the object need not grow at each phase.
+    target: undefined,
+    ticket: undefined,
+    notice: undefined,
     earlierRoundMayHaveRun: call.params.requestState !== undefined,
     cost: 0,
   };

@@ -24,5 +24,3 @@ const COMMON = new Map(
 export function fieldName(text: string): string | undefined {
   return COMMON.get(text) ?? (TOKEN.test(text) ? text.toLowerCase() : undefined);
 }
-
-export const FIELD_VALUE = /^[\t -~\x80-\xff]*$/;

@@ -1,9 +1,10 @@
 import { SWITCHYARD } from "../protocol/versions.ts";
 import { byteLengthOf, piecesOf } from "../runtime/payload.ts";
-import { FIELD_VALUE, fieldName } from "./field-name.ts";
+import { fieldName } from "./field-name.ts";
 import { type HttpRequest, InvalidRequest } from "./types.ts";
 
 const TARGET = /^\/[!-~]*$/;
+const FIELD_VALUE = /^[\t -~\x80-\xff]*$/;
 /** Some servers answer 411 to these without a length. */
 const EXPECTS_BODY = new Set(["POST", "PUT", "PATCH"]);
 /** Firewalls commonly refuse a request that has none. */
@@ -22,6 +23,9 @@ const IGNORED = new Set([
   "upgrade",
 ]);
 
+/** Where, among the parts of a head, the two values stand that a request may replace. */
+const [HOST_AT, USER_AGENT_AT] = [5, 7];
+
 /** What all requests to one origin have in common. */
 export interface Addressing {
   host: string;
@@ -35,22 +39,23 @@ export interface Addressing {
 export function encodeRequest(request: HttpRequest, addressing: Addressing): Buffer | InvalidRequest {
   const { method, target, headers, body = "" } = request;
   if (!TARGET.test(target)) return new InvalidRequest("invalid request path");
-  let host = addressing.host;
-  let userAgent = USER_AGENT;
-  let lines = addressing.extraLines;
+  const { targetPrefix, host, extraLines } = addressing;
+  // Joined once: each `+` would leave a string to collect, and strings are the costliest garbage of a call.
+  const parts = [method, " ", targetPrefix, target, " HTTP/1.1\r\nhost: ", host, "\r\nuser-agent: ", USER_AGENT];
+  parts.push("\r\naccept-encoding: identity\r\n", extraLines);
   for (const key in headers) {
     const value = headers[key] ?? "";
     const name = fieldName(key);
     if (name === undefined) return new InvalidRequest("invalid header name");
     if (!FIELD_VALUE.test(value)) return new InvalidRequest(`invalid value for header ${name}`);
-    if (name === "host") host = value;
-    else if (name === "user-agent") userAgent = value;
-    else if (!IGNORED.has(name)) lines += `${name}: ${value}\r\n`;
+    if (name === "host") parts[HOST_AT] = value;
+    else if (name === "user-agent") parts[USER_AGENT_AT] = value;
+    else if (!IGNORED.has(name)) parts.push(name, ": ", value, "\r\n");
   }
   const bodyBytes = byteLengthOf(body);
-  if (bodyBytes > 0 || EXPECTS_BODY.has(method)) lines += `content-length: ${bodyBytes}\r\n`;
-  const start = `${method} ${addressing.targetPrefix}${target} HTTP/1.1\r\n`;
-  const head = `${start}host: ${host}\r\nuser-agent: ${userAgent}\r\naccept-encoding: identity\r\n${lines}\r\n`;
+  if (bodyBytes > 0 || EXPECTS_BODY.has(method)) parts.push("content-length: ", String(bodyBytes), "\r\n");
+  parts.push("\r\n");
+  const head = parts.join("");
   const bytes = Buffer.allocUnsafe(head.length + bodyBytes);
   bytes.write(head, 0, "latin1");
   let at = head.length;

@@ -1,4 +1,4 @@
-import { FIELD_VALUE, fieldName } from "./field-name.ts";
+import { fieldName } from "./field-name.ts";
 
 export interface ResponseSink {
   /** The response to HEAD has the headers of a body, and no body. */
@@ -12,19 +12,32 @@ export interface ResponseSink {
 const MAX_HEAD_BYTES = 64 * 1024;
 /** Lines are decoded together, this many bytes at a time: decoding costs by the call more than by the byte. */
 const WINDOW_BYTES = 512;
-const CARRIAGE_RETURN = 13;
 
-const STATUS_LINE = /^HTTP\/1\.[01] [1-9]\d\d(?: |$)/;
-const CHUNK_SIZE = /^[0-9a-f]{1,13}[ \t]*(?:;|$)/i;
+// A line is read where it stands in the decoded text, since a copy of it would be garbage to collect.
+const EMPTY_LINE = /\r?\n/y;
+const STATUS_LINE = /HTTP\/1\.[01] [1-9]\d\d(?: |\r?\n)/y;
+const FIELD_LINE = /[^:\n]+:[\t -~\x80-\xff]*\r?\n/y;
+const CHUNK_SIZE = /[0-9a-f]{1,13}[ \t]*(?:;|\r?\n)/iy;
 // RFC 9110 section 8.6 lets a repeated content-length stand when every value is the same.
 const CONTENT_LENGTH = /^(\d{1,15})(?:, ?\1)*$/;
 
 type State = "status" | "field" | "body" | "size" | "chunk" | "chunk-end" | "trailer" | "until-close" | "done";
 
+function isAt(pattern: RegExp, text: string, start: number): boolean {
+  pattern.lastIndex = start;
+  return pattern.test(text);
+}
+
 /** Undefined unless the whole line is a valid field. */
-function nameOf(line: string): string | undefined {
-  const colon = line.indexOf(":");
-  return colon > 0 && FIELD_VALUE.test(line) ? fieldName(line.slice(0, colon)) : undefined;
+function nameOf(text: string, start: number): string | undefined {
+  return isAt(FIELD_LINE, text, start) ? fieldName(text.slice(start, text.indexOf(":", start))) : undefined;
+}
+
+function trimmed(text: string, from: number, to: number): string {
+  let [start, end] = [from, to];
+  while (start < end && text.charCodeAt(start) <= 32) start++;
+  while (start < end && text.charCodeAt(end - 1) <= 32) end--;
+  return text.slice(start, end);
 }
 
 /** Reads one HTTP/1.x response (RFC 9112), however its bytes are split. Body bytes are passed on without a copy. */
@@ -86,10 +99,11 @@ export class ResponseParser {
       this.bytesLeft -= next - at;
       if (this.bytesLeft < 0) this.error = `headers are over ${MAX_HEAD_BYTES / 1024} KiB`;
       else if (newline < 0) this.partialLine += text.slice(at);
+      else if (this.partialLine === "") this.error = this.parseLine(text, at, next);
       else {
-        const line = this.partialLine + text.slice(at, newline);
+        const line = this.partialLine + text.slice(at, next);
         this.partialLine = "";
-        this.error = this.parseLine(line.charCodeAt(line.length - 1) === CARRIAGE_RETURN ? line.slice(0, -1) : line);
+        this.error = this.parseLine(line, 0, line.length);
       }
       at = next;
     }
@@ -101,32 +115,33 @@ export class ResponseParser {
     this.bytesLeft = MAX_HEAD_BYTES;
   }
 
-  /** Returns what is wrong with the line, if anything. */
-  private parseLine(line: string): string | undefined {
+  /** Returns what is wrong with the line, if anything. `end` is after its line feed. */
+  private parseLine(text: string, start: number, end: number): string | undefined {
+    const isEmpty = end - start <= 2 && isAt(EMPTY_LINE, text, start);
     switch (this.state) {
       case "status":
-        if (!STATUS_LINE.test(line)) return "not HTTP/1.1";
-        this.http10 = line[7] === "0";
-        this.status = Number(line.slice(9, 12));
+        if (!isAt(STATUS_LINE, text, start)) return "not HTTP/1.1";
+        this.http10 = text[start + 7] === "0";
+        this.status = Number(text.slice(start + 9, start + 12));
         return this.enter("field");
       case "field":
-        return line === "" ? this.endHead() : this.parseField(line);
+        return isEmpty ? this.endHead() : this.parseField(text, start, end);
       case "size":
-        if (!CHUNK_SIZE.test(line)) return "bad chunk size";
-        this.remaining = Number.parseInt(line, 16);
+        if (!isAt(CHUNK_SIZE, text, start)) return "bad chunk size";
+        this.remaining = Number.parseInt(text.slice(start, end), 16);
         return this.enter(this.remaining === 0 ? "trailer" : "chunk");
       case "chunk-end":
-        return line === "" ? this.enter("size") : "a chunk is longer than its size";
+        return isEmpty ? this.enter("size") : "a chunk is longer than its size";
       default:
-        if (line === "") return this.enter("done");
-        return nameOf(line) === undefined ? "bad trailer" : undefined;
+        if (isEmpty) return this.enter("done");
+        return nameOf(text, start) === undefined ? "bad trailer" : undefined;
     }
   }
 
-  private parseField(line: string): string | undefined {
-    const name = nameOf(line);
+  private parseField(text: string, start: number, end: number): string | undefined {
+    const name = nameOf(text, start);
     if (name === undefined) return "bad header";
-    const value = line.slice(name.length + 1).trim();
+    const value = trimmed(text, start + name.length + 1, end);
     // A cookie's date holds a comma (RFC 9110 section 5.3).
     const separator = name === "set-cookie" ? "\n" : ", ";
     const earlier = this.headers[name];

@@ -1,4 +1,5 @@
-import { BusyMap } from "./busy-map.ts";
+/** Consumers who hold nothing stay in the map until there are this many, since most come back with their next call. */
+const MAX_IDLE_CONSUMERS = 4096;
 
 /** The last quarter of a limit is kept for those who hold little: there, a consumer may have no more than is free. */
 export function fitsShare(limit: number, used: number, held: number, amount = 1): boolean {
@@ -9,7 +10,8 @@ export function fitsShare(limit: number, used: number, held: number, amount = 1)
 /** Counts what each consumer has of a replica-wide limit. A consumer is a caller's id, or an upstream's name. */
 export class FairShare {
   #used = 0;
-  readonly #held = new BusyMap<string, number>();
+  readonly #held = new Map<string, { amount: number }>();
+  #idle = 0;
 
   constructor(
     private readonly limit: () => number,
@@ -22,7 +24,7 @@ export class FairShare {
   }
 
   heldBy(consumer: string): number {
-    return this.#held.get(consumer) ?? 0;
+    return this.#held.get(consumer)?.amount ?? 0;
   }
 
   fits(consumer: string, amount = 1): boolean {
@@ -38,10 +40,20 @@ export class FairShare {
 
   /** Counts what is there already, whether or not it fits. */
   add(consumer: string, amount = 1): void {
-    const held = this.heldBy(consumer) + amount;
+    let held = this.#held.get(consumer);
+    if (!held) {
+      if (this.#idle >= MAX_IDLE_CONSUMERS) this.#forgetIdle();
+      held = { amount: 0 };
+      this.#held.set(consumer, held);
+    } else if (held.amount === 0) this.#idle--;
+    held.amount += amount;
     this.#used += amount;
-    if (held > 0) this.#held.set(consumer, held);
-    else this.#held.delete(consumer);
+    if (held.amount === 0) this.#idle++;
+  }
+
+  #forgetIdle(): void {
+    for (const [consumer, { amount }] of this.#held) if (amount === 0) this.#held.delete(consumer);
+    this.#idle = 0;
   }
 
   release(consumer: string, amount = 1): void {

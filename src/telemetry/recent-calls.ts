@@ -45,13 +45,18 @@ export class RecentCalls {
       this.#byCaller.set(caller, own);
     }
     const list = refusal === undefined ? own.calls : own.refusals;
-    if (list.push({ time, id: shortened(id), outcome, refusal: refusal && shortened(refusal) }) > MAX_RECENT)
-      list.shift();
+    // A new object would outlive the young generation, and only a full collection would free the old one.
+    const call = list.length < MAX_RECENT ? { time, id, outcome, refusal } : (list.shift() as RecentCall);
+    call.time = time;
+    call.id = shortened(id);
+    call.outcome = outcome;
+    call.refusal = refusal && shortened(refusal);
+    list.push(call);
   }
 
   #here(caller: string): RecentCall[] {
     const { calls = [], refusals = [] } = this.#byCaller.peek(caller) ?? {};
-    return [...calls, ...refusals];
+    return structuredClone([...calls, ...refusals]);
   }
 
   /** From all replicas that answer, in no order. Never rejects. */

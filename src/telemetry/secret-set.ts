@@ -13,6 +13,10 @@ export function urlSpellings(secret: string): string[] {
 }
 
 const HASH_BITS = 24;
+/** The table of hashes has 128 KiB, so that it stays in the processor's cache. */
+const TABLE_BITS = 20;
+
+const bitOf = (hash: number): number => Math.imul(hash, 0x9e3779b1) >>> (32 - TABLE_BITS);
 
 /** Each character shifts the others up, so that only the last `MIN_SECRET_LENGTH` have a part in the hash. */
 const roll = (hash: number, code: number): number =>
@@ -34,18 +38,18 @@ export class SecretSet {
 
   /** `secret` has at least `MIN_SECRET_LENGTH` characters. */
   add(secret: string): void {
-    if (this.#secrets.size === 0) this.#bits = new Uint8Array(2 ** HASH_BITS / 8);
+    if (this.#secrets.size === 0) this.#bits = new Uint8Array(2 ** TABLE_BITS / 8);
     this.#secrets.add(secret);
     const end = hashBefore(secret, secret.length);
     const lengths = this.#lengths.getOrInsert(end, []);
     if (!lengths.includes(secret.length)) lengths.push(secret.length);
-    for (const hash of [end, hashBefore(secret, MIN_SECRET_LENGTH)]) {
-      this.#bits[hash >> 3] = (this.#bits[hash >> 3] ?? 0) | (1 << (hash & 7));
-    }
+    for (const bit of [end, hashBefore(secret, MIN_SECRET_LENGTH)].map(bitOf))
+      this.#bits[bit >> 3] = (this.#bits[bit >> 3] ?? 0) | (1 << (bit & 7));
   }
 
   #mayHave(hash: number): boolean {
-    return ((this.#bits[hash >> 3] ?? 0) & (1 << (hash & 7))) !== 0;
+    const bit = bitOf(hash);
+    return ((this.#bits[bit >> 3] ?? 0) & (1 << (bit & 7))) !== 0;
   }
 
   /** The start and end of each stretch of the text that secrets cover. Secrets that overlap make one stretch. */
@@ -67,7 +71,7 @@ export class SecretSet {
   }
 
   replace(text: string, replacement: string): string {
-    if (this.#secrets.size === 0) return text;
+    if (this.#secrets.size === 0 || text.length < MIN_SECRET_LENGTH) return text;
     let [clean, from] = ["", 0];
     for (const [start, end] of this.#find(text)) {
       clean += text.slice(from, start) + replacement;

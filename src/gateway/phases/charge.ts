@@ -87,7 +87,8 @@ export async function chargeWithPermit<S extends ResolvedState>(state: S): Promi
 /** A ticket that no phase has settled is kept, and its places are freed, when the call ends. */
 export function withTicket<S extends ResolvedState>(state: S, ticket: Ticket): ChargedState<S> {
   state.scope.defer(() => ticket.finish());
-  return Object.assign(state, { ticket });
+  state.ticket = ticket;
+  return state as ChargedState<S>;
 }
 
 /** A resource that is in no list counts under its template, so that the ledger is bounded. */

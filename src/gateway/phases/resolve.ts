@@ -21,7 +21,8 @@ export async function resolve<S extends CallState>(state: S): Promise<ResolvedSt
   if (call.isFromModel && entry?.isAppOnly) throw CallError.unknown(kind, asked);
   // Without an entry the name is only the caller's word.
   if (entry || kind === "resource") span?.describe({ kind, name: asked, caller: call.caller.id });
-  const resolved = Object.assign(state, { target });
+  state.target = target;
+  const resolved = state as ResolvedState<S>;
   if (entry && target.view.config.openapi !== undefined)
     resolved.call = withDeclaredArguments(resolved, entry.definition);
   if (entry?.fixed) resolved.call = withFixedArguments(resolved, entry.fixed);
@@ -90,20 +91,35 @@ async function byOriginalName(context: Context, requester: Requester, name: stri
   );
 }
 
-export async function resolveName(
+/** At once for a name that is in the requester's lists. */
+export function resolveName(
   context: Context,
   requester: Requester,
   list: EntryKind,
   asked: unknown,
-): Promise<Target> {
+): Target | Promise<Target> {
   if (typeof asked !== "string") throw CallError.invalid("params.name must be a string.");
+  const found = context.catalog.find(requester, list, asked);
+  if (found && !isUnknown(context, requester, found)) return targetOf(context, requester, list, asked, found);
+  return resolveUnknownName(context, requester, list, asked, found);
+}
+
+async function resolveUnknownName(
+  context: Context,
+  requester: Requester,
+  list: EntryKind,
+  asked: string,
+  hidden: NameMatch | undefined,
+): Promise<Target> {
   const { catalog } = context;
-  const kind = list === "tools" ? "tool" : "prompt";
-  let match =
-    catalog.find(requester, list, asked) ??
-    (await catalog.findOrWait(requester, list, asked, reachesOf(context, requester)));
-  if (kind === "tool" && catalog.upstreamOf(requester) === undefined && isUnknown(context, requester, match))
+  let match = hidden ?? (await catalog.findOrWait(requester, list, asked, reachesOf(context, requester)));
+  if (list === "tools" && catalog.upstreamOf(requester) === undefined && isUnknown(context, requester, match))
     match = (await byOriginalName(context, requester, asked)) ?? match;
+  return targetOf(context, requester, list, asked, match);
+}
+
+function targetOf(context: Context, requester: Requester, list: EntryKind, asked: string, match?: NameMatch): Target {
+  const kind = list === "tools" ? "tool" : "prompt";
   if (!match) throw CallError.unknown(kind, asked);
   const { entry, name, cache } = match;
   const target: Target = { kind, id: entry?.id ?? idOf(cache.name, list, name), asked, name, view: match, entry };

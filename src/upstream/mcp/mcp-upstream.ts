@@ -182,17 +182,14 @@ export class McpBackend implements Backend {
   }
 
   /** A call that provably did not run is tried again, once for each cause that a new connection can fix. */
-  async #attempt(call: UpstreamCall, retriedFor?: UpstreamErrorKind[]): Promise<UpstreamReply> {
-    const adapter = this.#supervisor.adapter ?? (await this.#await(this.#supervisor.connectFor(call.owner), call));
-    return await this.#sendVia(adapter, this.#chooser.choose(adapter, call), call, retriedFor);
-  }
-
-  async #sendVia(
-    adapter: UpstreamAdapter,
-    via: UpstreamAdapter,
+  async #attempt(
     call: UpstreamCall,
-    retriedFor: UpstreamErrorKind[] | undefined,
+    retriedFor?: UpstreamErrorKind[],
+    chosen?: { adapter: UpstreamAdapter; via: UpstreamAdapter },
   ): Promise<UpstreamReply> {
+    const adapter =
+      chosen?.adapter ?? this.#supervisor.adapter ?? (await this.#await(this.#supervisor.connectFor(call.owner), call));
+    const via = chosen?.via ?? this.#chooser.choose(adapter, call);
     call.onEra?.(via.era);
     try {
       return await via.send(call);
@@ -201,7 +198,7 @@ export class McpBackend implements Backend {
       const { kind, mayHaveRun } = failure;
       if (via instanceof LegacySession && via.refusal === failure) {
         const next = await this.#chooser.afterRefusal(adapter, via, call, failure, () => this.#supervisor.check());
-        if (next) return this.#sendVia(adapter, next, call, retriedFor);
+        if (next) return this.#attempt(call, retriedFor, { adapter, via: next });
       }
       if (mayHaveRun || (kind !== "stale" && kind !== "mismatch" && kind !== "unreachable")) throw failure;
       // A firewall or a validator can reject one call with the status that a server of another era gives to all.
