@@ -200,7 +200,7 @@ export class McpEndpoint {
     if (Array.isArray(body)) {
       rejectModernBatch(body, version);
     } else if (claimsModern(body, version)) {
-      return body.kind === "request" ? this.#modern.serve(incoming, body) : new Response(null, { status: 202 });
+      return body.kind === "request" ? this.#modern.serve(incoming, body, version) : new Response(null, { status: 202 });
     }
     return this.streamable.post(incoming, body);
   }

@@ -163,10 +163,10 @@ export class ModernHandler {
     private readonly streams: Streams,
   ) {}
 
-  serve(incoming: AuthenticatedRequest, message: RequestMessage): Promise<Response> {
+  serve(incoming: AuthenticatedRequest, message: RequestMessage, versionHeader: string | null): Promise<Response> {
     const { headers } = incoming;
     const { metrics, config } = this.gateway.context;
-    const client = checkEnvelope(message, headers.get("mcp-protocol-version"));
+    const client = checkEnvelope(message, versionHeader);
     checkHeaders(message, headers);
     metrics.clientRequest("http", "modern", MODERN_VERSION);
     if (message.method === LISTEN) {

@@ -25,6 +25,8 @@ const lowerCaseMatcher = (patterns: string[]): Matcher =>
 export class RebindingGuard {
   readonly #hosts: Matcher;
   readonly #origins: Matcher;
+  /** Nearly all requests name the same one. */
+  #lastAllowedHost: string | undefined;
 
   constructor({ listen, publicUrl, allowedHosts, allowedOrigins }: Config) {
     const own = publicUrl === undefined ? undefined : new URL(publicUrl);
@@ -34,9 +36,14 @@ export class RebindingGuard {
   }
 
   allowsHost(host: string | null): boolean {
-    if (host === null) return false;
+    if (host === this.#lastAllowedHost) return true;
+    if (host === null || !this.#isOurs(host)) return false;
+    this.#lastAllowedHost = host;
+    return true;
+  }
+
+  #isOurs(host: string): boolean {
     const hostname = hostWithoutPort(host);
-    if (isLoopback(hostname)) return true;
     const name = withoutFinalDot(hostname);
     return (
       isLoopback(name) || this.#hosts(name) || isAddress(hostname) || this.#hosts(withoutFinalDot(host.toLowerCase()))

@@ -8,6 +8,9 @@ import { JSON_HEADERS } from "./rejection.ts";
 import type { AuthenticatedRequest } from "./request.ts";
 import { ResponseStream } from "./response-stream.ts";
 
+/** Bun copies these much faster than it reads an object of headers. */
+const JSON_ONLY = new Headers(JSON_HEADERS);
+
 export const KEEP_ALIVE_MS = 10_000;
 /** How long a client has to read the end of a stream. */
 export const READ_GRACE_S = 120;
@@ -125,7 +128,7 @@ export class Responder {
       const body = isBatch ? jsonArray(replies) : replies[0];
       if (replies.length === 0 || !body) this.#resolve(new Response(null, { status: 202 }));
       else
-        this.#resolve(this.#json(body, { status, headers: headers ? { ...JSON_HEADERS, ...headers } : JSON_HEADERS }));
+        this.#resolve(this.#json(body, { status, headers: headers ? { ...JSON_HEADERS, ...headers } : JSON_ONLY }));
       return;
     }
     const stream = this.#open();

@@ -79,6 +79,9 @@ function survivesPlainParse(text: string, maxDepth: number): boolean {
     } else if (closes(code)) depth--;
     else if (survives && (isDigit(code) || code === 45)) {
       const start = at;
+      while (isDigit(text.charCodeAt(at + 1))) at++;
+      // Most numbers are short and whole. One that begins with a minus may be -0.
+      if (code !== 45 && at - start < 15 && !isNumberPart(text.charCodeAt(at + 1))) continue;
       while (isNumberPart(text.charCodeAt(at + 1))) at++;
       const literal = text.slice(start, at + 1);
       survives = String(Number(literal)) === literal;
