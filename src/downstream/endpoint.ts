@@ -179,8 +179,7 @@ export class McpEndpoint {
       response = this.#reject(asRejection(error));
     }
     body?.release();
-    // A GET's stream may end only at shutdown, when a client that used its connection again would lose that request.
-    if (this.draining || method === "GET") response.headers.set("connection", "close");
+    if (this.draining) response.headers.set("connection", "close");
     return response;
   }
 
@@ -200,7 +199,9 @@ export class McpEndpoint {
     if (Array.isArray(body)) {
       rejectModernBatch(body, version);
     } else if (claimsModern(body, version)) {
-      return body.kind === "request" ? this.#modern.serve(incoming, body, version) : new Response(null, { status: 202 });
+      return body.kind === "request"
+        ? this.#modern.serve(incoming, body, version)
+        : new Response(null, { status: 202 });
     }
     return this.streamable.post(incoming, body);
   }

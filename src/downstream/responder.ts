@@ -127,8 +127,7 @@ export class Responder {
     if (!this.#stream && (status !== 200 || (replies.length > 0 ? acceptsJson : !this.canStream))) {
       const body = isBatch ? jsonArray(replies) : replies[0];
       if (replies.length === 0 || !body) this.#resolve(new Response(null, { status: 202 }));
-      else
-        this.#resolve(this.#json(body, { status, headers: headers ? { ...JSON_HEADERS, ...headers } : JSON_ONLY }));
+      else this.#resolve(this.#json(body, { status, headers: headers ? { ...JSON_HEADERS, ...headers } : JSON_ONLY }));
       return;
     }
     const stream = this.#open();

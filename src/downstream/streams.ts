@@ -56,6 +56,8 @@ export class Streams {
       this.#open.delete(stream);
       owner.closed();
     });
+    // It may end only at shutdown, when a client that used its connection again would lose that request.
+    events.response.headers.set("connection", "close");
     const stream: LongStream = {
       events,
       send: (message) => {

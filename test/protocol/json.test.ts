@@ -12,6 +12,8 @@ import { seeded } from "../support/random.ts";
 const NUMBERS = [
   "0",
   "-0",
+  "999999999999999",
+  "9999999999999999",
   "7",
   "-12.5",
   "1.0",

@@ -9,6 +9,16 @@ const takeAll = (share, holder) => {
   return share.heldBy(holder);
 };
 
+test("what a consumer holds outlasts any number of others who come and go", () => {
+  const share = new FairShare(() => 100);
+  share.add("stays", 3);
+  for (let n = 0; n < 20_000; n++) {
+    share.add(`visitor ${n}`);
+    share.release(`visitor ${n}`);
+  }
+  expect([share.heldBy("stays"), share.heldBy("visitor 0"), share.used]).toEqual([3, 0, 3]);
+});
+
 function smallMemory() {
   const account = new Memory();
   account.limit = 256 * 2 ** 20;

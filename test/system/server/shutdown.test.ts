@@ -128,6 +128,7 @@ test("streams end cleanly, a listen with its result; children and upstream sessi
   const listen = await open(proxy.url, request);
   const others = [await open(proxy.url, { headers: await initialize(proxy.url) }), await open(`${proxy.origin}/sse`)];
   expect([isRunning(pid), legacy.sessions.size, ...others.map(({ status }) => status)]).toEqual([true, 2, 200, 200]);
+  expect([listen, ...others].map(({ headers }) => headers.get("connection"))).toEqual(["close", "close", "close"]);
 
   expect(await proxy.stop()).toBe(0);
   await Promise.all([listen, ...others].map(({ done }) => done));
