@@ -15,7 +15,7 @@ export interface LabelTerms {
   readonly by: string;
 }
 
-// meter.lua has the rest as well.
+// redis/meter/labels.lua has the rest as well.
 
 const FRESH_MS = 1000;
 

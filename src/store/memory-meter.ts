@@ -61,7 +61,7 @@ export class MemoryTable<Value> extends FairMap<string, Value> {
   }
 }
 
-/** The in-memory meter. It must behave exactly as meter.lua does. */
+/** The in-memory meter. It must behave exactly as redis/meter/main.lua does. */
 export class MemoryMeter implements Meter {
   readonly #usages: Tables["usages"];
   readonly #places: Tables["places"];

@@ -128,7 +128,7 @@ export interface Meter {
   retainLedger(days: number): void;
 }
 
-// meter.lua has the same four figures.
+// The script in redis/meter/ has the same four figures.
 export const PLACE_MS = 10_000;
 export const BUCKETS = 240;
 /** No `loop.within` is longer, so a streak that ends later was noted by a clock that was ahead. */

@@ -38,93 +38,59 @@ export type BatchItem =
 /** What a key of a batch is. The window is 0 where it does not matter. */
 export type Subject = Pick<Counter, "key" | "window"> & Partial<Counter>;
 
+/** What a batch's entry in the journal refers to by position. */
+export interface Layout {
+  readonly subjects: Subject[];
+  readonly rows: string[];
+}
+
 interface EncodedCounters {
   keys: string[];
   /** All but the keys, as JSON. Most callers share one, so a batch holds it once. */
   shape: string;
+  hasPlaces: boolean;
 }
+
+/** The files of the script that only some batches need. */
+type Parts = Partial<Record<"guards" | "labels" | "reservations" | "counts" | "migration", true>>;
 
 const ledgerKey = (day: number): string => `ledger:${dayOf(day * DAY_MS)}`;
 
 /** A day's open rows, those that are being packed, and the packed ones. */
 export const dayKeys = (day: number): string[] => ["", "packing-", "packed-"].map((stage) => stage + ledgerKey(day));
 
-/** Writes operations for meter.lua: a flat list with a name and five values for each, and their keys in that order. */
+/** The position of a value in a list, counted from 1 as Lua does. It is added if it is missing. */
+const placeIn = <T>(list: T[], value: T): number => list.indexOf(value) + 1 || list.push(value);
+
+/** What the batches of one meter share. */
 export class BatchEncoder {
   readonly #counters = new WeakMap<readonly Counter[], EncodedCounters>();
   readonly #ledgerKeys = new Map<number, string>();
 
-  constructor(readonly base: string) {}
+  constructor(
+    readonly base: string,
+    /** The likely number of a sliding window's last bucket. A right guess saves Redis a command. */
+    readonly guessLastBucket: (key: string) => number,
+  ) {}
 
   /** `from` and `to` bound the time at which Redis may run the batch, and so the day of its charges. */
-  encode(operations: readonly BatchItem[], from: number, to: number) {
-    const days = new Set<number>();
-    for (let day = Math.floor(from / DAY_MS); day * DAY_MS <= to; day++) days.add(day);
-    const shapes = new Map<string, number>();
-    const keys: string[] = [];
-    const subjects: Subject[] = [];
-    const addKey = (subject: Subject): void => {
-      keys.push(this.base + subject.key);
-      subjects.push(subject);
-    };
-    const add = (counters: readonly Counter[]): number => {
-      const { keys: own, shape } = this.#encodeCounters(counters);
-      for (const key of own) keys.push(key);
-      for (const counter of counters) subjects.push(counter);
-      return shapes.get(shape) ?? shapes.set(shape, shapes.size + 1).size;
-    };
-    let ledgerBytes = 0;
-    const values = operations.map((operation) => {
-      if ("read" in operation) return `"read",${add(operation.read)},0,0,0,0`;
-      if ("labelsAt" in operation) {
-        addKey(plain(operation.labelsAt));
-        return `"readLabels",0,0,0,0,0`;
-      }
-      if ("charge" in operation) {
-        const { counters, cost, row, place, loop, repeats, labels, reservation } = operation.charge;
-        if (reservation) {
-          for (const key of [RESERVED, UNDONE]) addKey(plain(key));
-          const { name, calls, fullAt } = reservation;
-          return `"reserve",${add(counters)},${cost},"${place}",[${calls},[${fullAt}]],"${name}"`;
-        }
-        if (labels) addKey(plain(labels.key));
-        if (loop) addKey(plain(loop));
-        ledgerBytes += 2 * row.length + ROW_OVERHEAD_BYTES;
-        const terms = `${add(counters)},${cost},"${row}","${place}",${loop ? repeats : 0}`;
-        if (!labels) return `"charge",${terms}`;
-        const { keepMs, assumed, added, by } = labels;
-        return `"chargeWithLabels",[${terms}],${keepMs},${assumed ? listOf(assumed) : false},${listOf(added)},"${by}"`;
-      }
-      if ("reset" in operation) {
-        for (const key of operation.reset) addKey(plain(key));
-        return `"reset",${operation.reset.length},0,0,0,0`;
-      }
-      if ("take" in operation) {
-        for (const key of [MOVING, ...operation.take]) addKey(plain(key));
-        return `"take",${operation.take.length},0,0,0,0`;
-      }
-      if ("adopt" in operation) {
-        const { id, key, kind, window, content } = operation.adopt;
-        for (const subject of [plain(ADOPTED), { key, window }]) addKey(subject);
-        return `"adopt",${JSON.stringify([id, kind, window, content[0], content[1] ?? 0]).slice(1, -1)}`;
-      }
-      const { update } = operation;
-      for (const subject of subjectsOf(update)) addKey(subject);
-      if (update[0] === "record") {
-        days.add(Math.floor(update[1] / DAY_MS));
-        ledgerBytes += 2 * update[2].length + ROW_OVERHEAD_BYTES;
-      }
-      return `"${update[0]}",${argumentsOf(update)}`;
-    });
-    for (const day of days) keys.push(this.#ledgerKey(day));
-    return { keys, subjects, json: `[[${[...days]}],[${[...shapes.keys()]}],[${values}]]`, ledgerBytes };
+  encode(items: readonly BatchItem[], from: number, to: number): EncodedBatch {
+    const batch = new EncodedBatch(this);
+    for (let day = Math.floor(from / DAY_MS); day * DAY_MS <= to; day++) batch.days.push(day);
+    for (const item of items) batch.add(item);
+    for (const day of batch.days) batch.keys.push(this.#ledgerKey(day));
+    return batch;
   }
 
-  #encodeCounters(counters: readonly Counter[]): EncodedCounters {
+  counters(counters: readonly Counter[]): EncodedCounters {
     let encoded = this.#counters.get(counters);
     if (!encoded) {
-      const shape = JSON.stringify(counters.map((c) => [c.unit, c.window, c.limit, c.observe, c.warnFrom]));
-      encoded = { keys: counters.map(({ key }) => this.base + key), shape };
+      const terms = (c: Counter) => [c.unit === "spend", c.window || false, c.limit, c.observe, c.warnFrom || false];
+      encoded = {
+        keys: counters.map(({ key }) => this.base + key),
+        shape: JSON.stringify(counters.flatMap(terms)),
+        hasPlaces: counters.some(({ unit }) => unit === "concurrent"),
+      };
       this.#counters.set(counters, encoded);
     }
     return encoded;
@@ -136,6 +102,137 @@ export class BatchEncoder {
   }
 }
 
+/** A batch as meter/main.lua reads it. Each key, row, shape and day is listed once, and operations name it by position. */
+class EncodedBatch implements Layout {
+  readonly keys: string[] = [];
+  readonly subjects: Subject[] = [];
+  readonly rows: string[] = [];
+  readonly days: number[] = [];
+  ledgerBytes = 0;
+  readonly #keyIndexes = new Map<string, number>();
+  readonly #rowIndexes = new Map<string, number>();
+  readonly #shapes: string[] = [];
+  readonly #lastBuckets: string[] = [];
+  readonly #parts: Parts = {};
+  /** A plain charge's terms are in this list itself, since a list of their own costs Redis more than they do. */
+  readonly #operations: unknown[] = [];
+
+  constructor(private readonly encoder: BatchEncoder) {}
+
+  get json(): string {
+    const rest = JSON.stringify([this.days, this.#lastBuckets, this.rows, this.#parts, this.#operations]);
+    return `[[${this.#shapes.join()}],${rest.slice(1)}`;
+  }
+
+  add(item: BatchItem): void {
+    if ("charge" in item) this.#addCharge(item.charge);
+    else this.#operations.push("update" in item ? this.#update(item.update) : this.#query(item));
+  }
+
+  #addCharge({ counters, cost, row, place, loop, repeats, labels, reservation }: Charge): void {
+    const { keys, shape, hasPlaces } = this.encoder.counters(counters);
+    const isPlain = !hasPlaces && !loop && !labels && !reservation;
+    const terms = isPlain ? this.#operations : [];
+    terms.push(placeIn(this.#shapes, shape), cost, row ? this.#row(row) : 0);
+    for (let at = 0; at < keys.length; at++) terms.push(this.#key(counters[at] as Counter, keys[at]));
+    if (isPlain) return;
+    this.#parts.guards = true;
+    const guarded = [terms, place, loop ? this.#plainKey(loop) : 0, loop ? repeats : 0];
+    if (reservation) {
+      this.#parts.reservations = true;
+      const { name, calls, fullAt } = reservation;
+      this.#operations.push([
+        "reserve",
+        this.#plainKey(RESERVED),
+        this.#plainKey(UNDONE),
+        name,
+        calls,
+        fullAt,
+        terms,
+        place,
+      ]);
+    } else if (labels) {
+      this.#parts.labels = true;
+      const { key, keepMs, assumed = false, added, by } = labels;
+      this.#operations.push(["chargeWithLabels", this.#plainKey(key), keepMs, assumed, added, by, ...guarded]);
+    } else this.#operations.push(["charge", ...guarded]);
+  }
+
+  #query(query: Exclude<BatchItem, { charge: Charge } | { update: RedisUpdate }>): unknown[] {
+    const parts = this.#parts;
+    if ("labelsAt" in query) {
+      parts.labels = true;
+      return ["readLabels", this.#plainKey(query.labelsAt)];
+    }
+    parts.counts = parts.guards = true;
+    if ("read" in query) {
+      const shape = placeIn(this.#shapes, this.encoder.counters(query.read).shape);
+      return ["read", shape, query.read.map((counter) => this.#key(counter))];
+    }
+    if ("reset" in query) return ["reset", this.#plainKeys(query.reset)];
+    parts.migration = parts.labels = true;
+    if ("take" in query) return ["take", this.#plainKey(MOVING), this.#plainKeys(query.take)];
+    const { id, key, kind, window, content } = query.adopt;
+    return ["adopt", this.#plainKey(ADOPTED), this.#key({ key, window }), id, kind, window, ...content];
+  }
+
+  #update(update: RedisUpdate): unknown[] {
+    const [op] = update;
+    this.#parts[op === "label" ? "labels" : op === "hold" || op === "release" || op === "note" ? "guards" : "counts"] =
+      true;
+    switch (op) {
+      case "record":
+        return [op, placeIn(this.days, Math.floor(update[1] / DAY_MS)), this.#row(update[2]), update[3], update[4]];
+      case "refund":
+        return [
+          op,
+          update[1],
+          update[2].map(([key, window, amount, warned]) => [this.#key({ key, window }), window, amount, warned]),
+        ];
+      case "count":
+      case "restore":
+        return [op, this.#key({ key: update[1], window: update[2] }), ...update.slice(2)];
+      case "restoreRow":
+        return [op, this.#plainKeys(dayKeys(update[1])), ...update.slice(2)];
+      case "note":
+      case "label":
+        return [op, this.#plainKey(update[1]), ...update.slice(2)];
+      default:
+        return [op, update[1], this.#plainKeys(update[2])];
+    }
+  }
+
+  #key(subject: Subject, fullKey = this.encoder.base + subject.key): number {
+    const { key, window } = subject;
+    let index = this.#keyIndexes.get(key);
+    if (index === undefined) {
+      index = this.keys.push(fullKey);
+      this.#keyIndexes.set(key, index);
+      this.subjects.push(subject);
+      this.#lastBuckets.push(window && typeof window === "number" ? `${this.encoder.guessLastBucket(key)}` : "1");
+    } else if (this.subjects[index - 1]?.window === 0) this.subjects[index - 1] = subject;
+    return index;
+  }
+
+  #plainKey(key: string): number {
+    return this.#key({ key, window: 0 });
+  }
+
+  #plainKeys(keys: readonly string[]): number[] {
+    return keys.map((key) => this.#plainKey(key));
+  }
+
+  #row(row: string): number {
+    let index = this.#rowIndexes.get(row);
+    if (index === undefined) {
+      index = this.rows.push(row);
+      this.#rowIndexes.set(row, index);
+      this.ledgerBytes += 2 * row.length + ROW_OVERHEAD_BYTES;
+    }
+    return index;
+  }
+}
+
 export function sizeOf(operation: BatchItem): number {
   if ("charge" in operation) return 1 + operation.charge.counters.length;
   if ("labelsAt" in operation) return 2;
@@ -143,52 +240,19 @@ export function sizeOf(operation: BatchItem): number {
   if ("adopt" in operation) return 3 + (operation.adopt.kind === "usage" ? operation.adopt.content[0].length : 0);
   if (!("update" in operation)) return 1 + ("read" in operation ? operation.read : operation.reset).length;
   const { update } = operation;
-  const buckets = update[0] === "count" ? update[3] : update[0] === "restore" ? update[4] : [];
-  return 1 + subjectsOf(update).length + buckets.length;
-}
-
-/** The ledger row of a charge, a record or a restored row. */
-export function rowOf(item: BatchItem): string {
-  return "charge" in item ? item.charge.row : ((item as { update: RedisUpdate }).update[2] as string);
-}
-
-const listOf = (labels: readonly string[]): string => (labels.length === 0 ? "[]" : `["${labels.join('","')}"]`);
-
-const plain = (key: string): Subject => ({ key, window: 0 });
-
-function subjectsOf(update: RedisUpdate): Subject[] {
   switch (update[0]) {
-    case "refund":
-      return update[2].map(([key, window]) => ({ key, window }));
-    case "count":
-    case "restore":
-      return [{ key: update[1], window: update[2] }];
-    case "restoreRow":
-      return dayKeys(update[1]).map(plain);
+    case "record":
+      return 1;
     case "note":
     case "label":
-      return [plain(update[1])];
-    case "record":
-      return [];
-    default:
-      return update[2].map(plain);
-  }
-}
-
-function argumentsOf(update: RedisUpdate): string {
-  const five = (values: readonly unknown[]) => JSON.stringify([...values, 0, 0, 0].slice(0, 5)).slice(1, -1);
-  switch (update[0]) {
-    case "refund":
-      return five([update[1], update[2].map(([, ...rest]) => rest)]);
-    case "count":
-    case "restore":
-    case "note":
-    case "label":
-      return five(update.slice(2));
-    case "record":
+      return 2;
     case "restoreRow":
-      return five(update.slice(1));
+      return 4;
+    case "count":
+      return 2 + update[3].length;
+    case "restore":
+      return 2 + update[4].length;
     default:
-      return `"${update[1]}",${update[2].length},0,0,0`;
+      return 1 + update[2].length;
   }
 }

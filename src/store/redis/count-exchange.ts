@@ -1,8 +1,9 @@
 import type { Bus } from "../store.ts";
-import { type BatchItem, rowOf, type Subject } from "./batch.ts";
+import { endOf } from "../usage-window.ts";
+import type { BatchItem } from "./batch.ts";
 import type { RedisConnection } from "./connection.ts";
-import type { Journal, JournalEntry } from "./journal.ts";
-import type { CountReport, KnownCounts, Reports, RowReport } from "./known-counts.ts";
+import type { Journal, JournalEntry, SentBatch } from "./journal.ts";
+import type { CountReport, KnownCounts, Reports } from "./known-counts.ts";
 import type { Roster } from "./roster.ts";
 
 const TOPIC = "counts";
@@ -15,24 +16,33 @@ const MESSAGES_AT_ONCE = 5;
 export function learnEntry(
   known: KnownCounts,
   entry: JournalEntry,
-  items: BatchItem[],
-  subjects: Subject[],
+  { items, layout }: SentBatch,
   isNews: boolean,
 ): boolean {
-  const { revision, counts, rows } = entry;
+  const { revision, at: now, results } = entry;
+  const [counts, rows] = [entry.counts as number[], entry.rows as number[]];
   let isNearLimit = false;
-  for (let at = 0, position = 0; at < counts.length; at += 5) {
-    position += counts[at] as number;
-    const { key, window, limit = 0, unit } = subjects[position] as Subject;
-    const used = counts[at + 1] as number;
-    const report = [revision, key, window, used, counts[at + 2], counts[at + 3], counts[at + 4]] as CountReport;
-    const before = known.learnCount(report, isNews);
+  let at = 0;
+  for (const { key, window, limit = 0, unit } of layout.subjects) {
+    const used = counts[at++] as number | null;
+    if (used === null) continue;
+    const ends = counts[at] === -1 ? endOf(window, now) : counts[at];
+    const report = [revision, key, window, used, ends, counts[at + 1], counts[at + 2] ? now : 0] as CountReport;
+    const before = known.learnCount(report, isNews, counts[at + 3]);
     isNearLimit ||= limit - used < FEW_CALLS * (unit === "spend" ? used - before : 1);
+    at += 4;
   }
-  for (let at = 0, position = 0; at < rows.length; at += 4) {
-    position += rows[at] as number;
-    const row = rowOf(items[position] as BatchItem);
-    known.learnRow([revision, rows[at + 1], row, rows[at + 2], rows[at + 3]] as RowReport, isNews);
+  for (const position in results) {
+    const item = items[Number(position)] as BatchItem;
+    if ("update" in item && item.update[0] === "restoreRow")
+      known.learnRow([revision, item.update[1], item.update[2], ...(results[position] as [number, number])], isNews);
+  }
+  for (at = 0; at < rows.length; ) {
+    const day = rows[at++] as number;
+    for (const row of layout.rows) {
+      const calls = rows[at++] as number | null;
+      if (calls !== null) known.learnRow([revision, day, row, calls, rows[at++] as number], isNews);
+    }
   }
   return isNearLimit;
 }
@@ -57,7 +67,7 @@ export class CountExchange {
   }
 
   /** `earlier` holds the journal's entries since this replica's last reply. */
-  learn(entry: JournalEntry, earlier: string[], items: BatchItem[], subjects: Subject[]): void {
+  learn(entry: JournalEntry, earlier: string[], batch: SentBatch): void {
     const { roster, journal } = this;
     const isNews = entry.changed && (roster.others.length > 0 || !roster.isEnrolled);
     for (const text of earlier) journal.copy(text, true);
@@ -65,7 +75,7 @@ export class CountExchange {
     if (!roster.isEnrolled) roster.epoch = entry.epoch;
     else if (entry.epoch !== roster.epoch) return;
     roster.seen = Math.max(roster.seen, entry.revision);
-    if (learnEntry(this.known, entry, items, subjects, isNews) && isNews) void this.tell();
+    if (learnEntry(this.known, entry, batch, isNews) && isNews) void this.tell();
   }
 
   /** Until all replicas have written back, some could not use it. */

@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { LabelMark } from "../labels.ts";
 import { type CounterReading, countedBy, type Finding, type MeterUpdate, placeKeys } from "../meter.ts";
-import { type BatchItem, RESERVED, type RedisUpdate } from "./batch.ts";
+import { type BatchItem, type Layout, RESERVED, type RedisUpdate } from "./batch.ts";
 import type { RedisConnection } from "./connection.ts";
 
 const MAX_UNCONFIRMED = 64;
@@ -16,17 +16,29 @@ export interface JournalEntry {
   epoch: number;
   changed: boolean;
   at: number;
-  results: (0 | [admitted: boolean, findings: Finding[]] | CounterReading[] | LabelMark[] | [found: number])[];
+  /** By the position of their items. A charge that was admitted with no findings has none. */
+  results: Record<
+    number,
+    | [admitted: boolean, findings: Finding[]]
+    | CounterReading[]
+    | LabelMark[]
+    | [found: number]
+    | [calls: number, cost: number]
+  >;
   /** The records that a paused ledger did not take. */
   returned: MeterUpdate[];
-  /** Five numbers for each usage window: its position among the keys, less the one before, then as in a `CountReport`. */
-  counts: number[];
-  /** Four for each ledger row: the position of an item that names it, less the one before; its day, calls and cost. */
-  rows: number[];
+  /**
+   * For each of the layout's subjects null, or five numbers: the sum; the last bucket's end (-1 for that of a use at `at`)
+   * and amount; 1 if the sum has no use that had ended; and the last bucket's number.
+   */
+  counts: (number | null)[];
+  /** For each day that changed its number, and then for each of the layout's rows null, or its calls and cost. */
+  rows: (number | null)[];
 }
 
 export interface SentBatch {
   items: BatchItem[];
+  layout: Layout;
   number: number;
   slot: string;
   deadline: number;

@@ -31,6 +31,8 @@ class KnownCount {
   ends = 0;
   amount = 0;
   expiredAt = 0;
+  /** The number that the last bucket has in Redis: a guess, once another replica has told of the count. */
+  lastBucket = 1;
   /** Each bucket's end and amount in turn. As objects they would take most of a busy replica's heap. */
   readonly #numbers: number[] = [];
 
@@ -111,15 +113,28 @@ export class KnownCounts {
     );
   }
 
-  /** Returns the sum that was known before. */
-  learnCount([revision, key, window, used, ends, amount, expiredAt]: CountReport, isNews: boolean): number {
+  guessLastBucket(key: string): number {
+    return this.#counts.peek(key)?.lastBucket ?? 1;
+  }
+
+  /** Returns the sum that was known before. Only Redis tells the number of the last bucket. */
+  learnCount(
+    [revision, key, window, used, ends, amount, expiredAt]: CountReport,
+    isNews: boolean,
+    lastBucket?: number,
+  ): number {
     if (isNews) this.#news.counts.add(key);
     const held = this.#counts.get(key);
     const before = held?.used ?? 0;
     // The report of a reset has the window 0.
     const known = !held || (held.window === 0 && held.revision <= revision) ? new KnownCount(window) : held;
     const { steps } = known;
-    if (known.revision <= revision) known.take(revision, used, ends, amount);
+    if (known.revision <= revision) {
+      if (lastBucket !== undefined) known.lastBucket = lastBucket;
+      else if (used === amount) known.lastBucket = 1;
+      else if (bucketNumber(window, ends) > bucketNumber(window, known.ends)) known.lastBucket++;
+      known.take(revision, used, ends, amount);
+    }
     if (expiredAt > 0) known.redate(expiredAt);
     if (known !== held || known.steps !== steps) this.#counts.set(key, known);
     return before;

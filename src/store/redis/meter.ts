@@ -17,20 +17,19 @@ import { type Bus, StoreOverloaded } from "../store.ts";
 import { Backlog } from "./backlog.ts";
 import { BatchEncoder, type MovedKey } from "./batch.ts";
 import { type Batch, BatchQueue, type MeterQuery } from "./batch-queue.ts";
-import { CommandRefused, type RedisConnection, Script } from "./connection.ts";
+import { CommandRefused, type RedisConnection } from "./connection.ts";
 import { CountExchange } from "./count-exchange.ts";
 import { Journal, type JournalEntry } from "./journal.ts";
 import { KnownCounts } from "./known-counts.ts";
 import { RedisLedger } from "./ledger.ts";
-import source from "./meter.lua" with { type: "text" };
+import { METER_SCRIPT } from "./meter/script.ts";
 import { OutageMeter } from "./outage-meter.ts";
 import { Recovery, redisUnavailable } from "./recovery.ts";
 import { BEAT_MS, Roster } from "./roster.ts";
 
-const SCRIPT = new Script(source);
 const TICK_MS = 100;
 
-/** Runs each batch as one call of meter.lua. Nothing that may have run is sent again before it is looked up in the journal. */
+/** Runs each batch as one call of meter/main.lua. Nothing that may have run is sent again before it is looked up in the journal. */
 export class RedisMeter implements Meter {
   readonly #encoder: BatchEncoder;
   readonly #ledger: RedisLedger;
@@ -65,7 +64,7 @@ export class RedisMeter implements Meter {
       },
     });
     this.#roster = roster;
-    this.#encoder = new BatchEncoder(connection.base);
+    this.#encoder = new BatchEncoder(connection.base, (key) => known.guessLastBucket(key));
     this.#ledger = new RedisLedger(connection, () => !roster.holdsQueries);
     this.#journal = new Journal(connection);
     this.#outage = new OutageMeter(known, () => connection.now());
@@ -212,21 +211,24 @@ export class RedisMeter implements Meter {
     const [number, slot, from] = [++this.#batches, journal.slotName(batch.slot), connection.now()];
     const deadline = from + connection.timeout;
     const epoch = isEnrolled && (isSettled || updates.length > 0) ? this.#roster.epoch : 0;
+    const layout = this.#encoder.encode(items, from, deadline);
+    const sent = { items, layout, number, slot, deadline, epoch };
     try {
-      const { keys, subjects, json, ledgerBytes } = this.#encoder.encode(items, from, deadline);
+      const { keys, json, ledgerBytes } = layout;
       keys.push(...this.#roster.keys, journal.key);
       const args = [json, deadline, slot, number, Number(connection.memory.ledgerPaused), epoch, seen];
       args.push(this.#confirmed[batch.slot] ?? 0, isEnrolled ? journal.copiedUpTo : Number.MAX_SAFE_INTEGER);
-      const sent = connection.run(SCRIPT, keys, args);
+      const running = connection.run(METER_SCRIPT, keys, args);
       if (connection.memory.spend(ledgerBytes)) connection.refreshMemory();
-      const reply = (await sent) as [entry: string, earlier: string[]] | number | null;
+      const reply = (await running) as string | [entry: string, earlier: string[]] | number | null;
       if (reply === null) return await this.#retryInNewEpoch(batch, epoch);
       if (typeof reply === "number") return this.#retryLate(batch, reply);
-      const entry = JSON.parse(reply[0]) as JournalEntry;
+      const [text, earlier] = typeof reply === "string" ? [reply, []] : reply;
+      const entry = JSON.parse(text) as JournalEntry;
       const { at, results, returned } = entry;
       if (entry.changed) this.#confirmed[batch.slot] = entry.revision;
       for (const update of returned) this.#backlog.keep(update);
-      this.#exchange.learn(entry, reply[1], items, subjects);
+      this.#exchange.learn(entry, earlier, sent);
       const plain: ChargeResult = { at, admitted: true, findings: [] };
       queries.forEach((query, index) => {
         const result = results[updates.length + index];
@@ -237,7 +239,7 @@ export class RedisMeter implements Meter {
       });
     } catch (error) {
       if (error instanceof CommandRefused) return this.#fail(batch, error);
-      journal.replyLost({ items, number, slot, deadline, epoch });
+      journal.replyLost(sent);
       for (const query of queries) query.reject(error);
     }
   }

@@ -1,6 +1,6 @@
 import { StoreUnavailable } from "../store.ts";
 import type { Backlog } from "./backlog.ts";
-import { BATCH_SIZE, BatchEncoder } from "./batch.ts";
+import { BATCH_SIZE } from "./batch.ts";
 import type { BatchQueue } from "./batch-queue.ts";
 import type { RedisConnection } from "./connection.ts";
 import { learnEntry } from "./count-exchange.ts";
@@ -89,8 +89,8 @@ export class Recovery {
       const entry = entries[index];
       if (entry) {
         // Others may know only some of its counts. With all of them restored, all of it can be undone.
-        const [{ subjects }, left] = [new BatchEncoder("").encode(batch.items, 0, 0), new KnownCounts()];
-        for (const known of [left, this.known]) learnEntry(known, entry, batch.items, subjects, false);
+        const left = new KnownCounts();
+        for (const known of [left, this.known]) learnEntry(known, entry, batch, false);
         if (batch.epoch > 0 && batch.epoch < epoch)
           for (const update of left.lostAfter(roster.kept)) backlog.keep(update);
         left.clear();

@@ -4,7 +4,7 @@
 -- by it. So a count that a replica saw at a revision after `kept`, and before the epoch, is one that Redis has lost.
 -- Until `gate`, replicas charge nothing unless all of them have written back what they know.
 --
--- KEYS: the roster, the marks of meter.lua. ARGV: the replica, what it does ('stay', 'return' or 'leave'), its epoch, the
+-- KEYS: the roster, the marks of meter/marks.lua. ARGV: the replica, what it does ('stay', 'return' or 'leave'), its epoch, the
 -- latest revision that it has seen, the epoch for which it has written back (negative if only the journal), how long a
 -- silence is an outage, then the replicas that it knows.
 local LIVE_MS, GATE_MS, MARKING_MS, LEAP = 10000, 2000, 60000, 2 ^ 20

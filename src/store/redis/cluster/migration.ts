@@ -16,7 +16,7 @@ const SWEEP_MS = 60_000;
 const KEYS_A_STEP = 100;
 const GROUPS = String(GROUP_TAGS.length);
 
-/** A key as meter.lua's `take` keeps it. Lua writes an empty list as an object. */
+/** A key as meter/migration.lua keeps it. Lua writes an empty list as an object. */
 interface TakenKey {
   v: number;
   key: string;
@@ -70,7 +70,7 @@ function movedKey(id: string, text: string): MovedKey {
 /**
  * Moves callers' keys from the main hash tag, where earlier releases have them, to their groups. While a replica of such
  * a release is connected, all replicas go on charging there, so that budgets stay exact. Then one of them sets `groups`
- * in the main roster, from which moment meter.lua takes no caller's charge there, and charges wait for the move.
+ * in the main roster, from which moment the script takes no caller's charge there, and charges wait for the move.
  *
  * A key is taken into the hash `moving` in one step, added to its group in another, which notes its id, and then dropped
  * from the hash. So any number of replicas may move keys at once, and any may finish what another began. Ledger days stay
