@@ -30,6 +30,13 @@ function joined(buckets: readonly Bucket[]): Bucket | undefined {
   return last && { ends: last.ends, amount: sumOf(buckets) };
 }
 
+const toStored = ({ ends, amount }: Bucket): StoredBucket => [ends, amount];
+const fromStored = ([ends, amount]: StoredBucket): Bucket => ({ ends, amount });
+
+/** `joinMiddle` leaves the buckets that end next, and those that a refund is likely to need. */
+const [FIRST_BUCKETS, LAST_BUCKETS] = [8, 2];
+const MAX_UNJOINED = 2 * FIRST_BUCKETS + LAST_BUCKETS;
+
 interface StoredWindow {
   window: Window;
   since: number;
@@ -37,6 +44,8 @@ interface StoredWindow {
   warnedFrom: number;
   buckets: StoredBucket[];
   aside?: StoredBucket;
+  /** Absent if an earlier release wrote it last. That takes a joined bucket for a plain one, and so frees its use late. */
+  joinedFrom?: number;
 }
 
 /**
@@ -50,6 +59,8 @@ export class UsageWindow {
   #aside: Bucket | undefined;
   #quietUntil = 0;
   #warnedFrom = 0;
+  /** While one bucket stands for several: when the first of those ends, and how to get them. */
+  #middle: { from: number; load: () => StoredBucket[] } | undefined;
 
   constructor(
     readonly window: Window,
@@ -60,23 +71,59 @@ export class UsageWindow {
     return this.#buckets.length;
   }
 
-  static fromJSON({ window, since, quietUntil, warnedFrom, buckets, aside }: StoredWindow): UsageWindow {
+  /** `load` gives what `joinMiddle` last returned. */
+  static fromJSON(stored: StoredWindow, load: () => StoredBucket[] = () => []): UsageWindow {
+    const { window, since, quietUntil, warnedFrom, buckets, aside, joinedFrom } = stored;
     const usage = new UsageWindow(window, since);
     usage.#quietUntil = quietUntil;
     usage.#warnedFrom = warnedFrom;
-    usage.#aside = aside && { ends: aside[0], amount: aside[1] };
-    for (const [ends, amount] of buckets) {
-      usage.#buckets.push({ ends, amount });
-      usage.used += amount;
-    }
+    usage.#aside = aside && fromStored(aside);
+    for (const bucket of buckets) usage.#buckets.push(fromStored(bucket));
+    usage.used = sumOf(usage.#buckets);
+    if (joinedFrom !== 0 && typeof window === "number") usage.#middle = { from: joinedFrom ?? 0, load };
+    if (joinedFrom === undefined) usage.#splitMiddle();
     return usage;
   }
 
   toJSON(): StoredWindow {
-    const { window, since } = this;
-    const stored = ({ ends, amount }: Bucket): StoredBucket => [ends, amount];
-    const [buckets, aside] = [this.#buckets.map(stored), this.#aside && stored(this.#aside)];
-    return { window, since, quietUntil: this.#quietUntil, warnedFrom: this.#warnedFrom, buckets, aside };
+    return {
+      window: this.window,
+      since: this.since,
+      quietUntil: this.#quietUntil,
+      warnedFrom: this.#warnedFrom,
+      buckets: this.#buckets.map(toStored),
+      aside: this.#aside && toStored(this.#aside),
+      joinedFrom: this.#middle?.from ?? 0,
+    };
+  }
+
+  /**
+   * If there are many buckets, puts one in the place of most, and returns those. It calls `load` for them when they
+   * matter, so it behaves as before, and what is stored for each use stays small.
+   */
+  joinMiddle(load: () => StoredBucket[]): StoredBucket[] | undefined {
+    if (this.#buckets.length <= MAX_UNJOINED) return undefined;
+    this.#splitMiddle();
+    const middle = this.#buckets.slice(FIRST_BUCKETS, -LAST_BUCKETS);
+    this.#buckets.splice(FIRST_BUCKETS, middle.length, joined(middle) as Bucket);
+    this.#middle = { from: (middle[0] as Bucket).ends, load };
+    return middle.map(toStored);
+  }
+
+  /** If what is loaded does not add up to a bucket, all stays as it is, which never lets a call too many in. */
+  #splitMiddle(): void {
+    if (!this.#middle) return;
+    const middle = this.#middle.load().map(fromStored);
+    this.#middle = undefined;
+    const [first, whole] = [middle[0], joined(middle)];
+    const index = first ? this.#indexFrom(first.ends) : -1;
+    const bucket = this.#buckets[index];
+    if (bucket && bucket.ends === whole?.ends && bucket.amount === whole.amount)
+      this.#buckets.splice(index, 1, ...middle);
+  }
+
+  #indexFrom(time: number): number {
+    return this.#buckets.findIndex(({ ends }) => ends >= time);
   }
 
   /** After this time, nothing in it can count. */
@@ -86,6 +133,7 @@ export class UsageWindow {
 
   expire(now: number): void {
     this.#followClock(now);
+    if (this.#middle && this.#middle.from <= now) this.#splitMiddle();
     if ((this.#buckets[0]?.ends ?? Number.POSITIVE_INFINITY) > now) return;
     const ended = this.#buckets.splice(0, this.#buckets.findLastIndex(({ ends }) => ends <= now) + 1);
     this.#aside = joined(ended);
@@ -99,6 +147,7 @@ export class UsageWindow {
     const aside = this.#aside;
     const revived = aside && aside.ends > now && aside.ends <= ends ? aside : undefined;
     if (!revived && (!last || last.ends <= ends)) return;
+    this.#splitMiddle();
     const horizon = endOf(this.window, ends);
     const ahead = joined(this.#buckets.splice(this.#buckets.findLastIndex((each) => each.ends <= horizon) + 1));
     if (!revived && !ahead) return;
@@ -145,6 +194,8 @@ export class UsageWindow {
     // A usage window newer than the charge was reset in between, and does not hold it.
     if (this.since > at) return false;
     const wanted = bucketNumber(this.window, endOf(this.window, at));
+    const whole = this.#middle && this.#buckets[this.#indexFrom(this.#middle.from)];
+    if (whole && wanted <= bucketNumber(this.window, whole.ends)) this.#splitMiddle();
     const bucket = this.#buckets.findLast(({ ends }) => bucketNumber(this.window, ends) === wanted);
     if (!bucket || bucket.amount < amount) return false;
     bucket.amount -= amount;
@@ -158,7 +209,10 @@ export class UsageWindow {
     let freed = 0;
     for (const bucket of this.#buckets) {
       freed += bucket.amount;
-      if (freed >= amount) return bucket.ends;
+      if (freed < amount) continue;
+      if (!this.#middle || bucket.ends < this.#middle.from) return bucket.ends;
+      this.#splitMiddle();
+      return this.freedAt(amount);
     }
     return 0;
   }

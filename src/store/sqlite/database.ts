@@ -11,6 +11,8 @@ import { createTables, OPEN_TIMEOUT_MS, verify } from "./format.ts";
 const LOCK_TIMEOUT_MS = 2000;
 const RETRY_MS = 1;
 const LOG_BYTES = 8 * 2 ** 20;
+/** For a new file. A commit writes whole pages, and a call changes a few bytes in each of two or three. */
+const PAGE_BYTES = 2048;
 
 /** SQLite's own way to wait for a lock would stop every call of this process. */
 async function retryWhileBusy<T>(deadline: number, work: () => T): Promise<T> {
@@ -69,8 +71,11 @@ export class DataFile {
     const database = new Database(file);
     try {
       await retryWhileBusy(Date.now() + OPEN_TIMEOUT_MS, () => {
+        database.run(`PRAGMA page_size = ${PAGE_BYTES}`);
         database.query("PRAGMA journal_mode = WAL").all();
-        database.run(`PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = ${LOG_BYTES}`);
+        const [pageBytes] = database.query("PRAGMA page_size").values()[0] as [number];
+        database.run(`PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = ${LOG_BYTES};
+          PRAGMA wal_autocheckpoint = ${LOG_BYTES / 2 / pageBytes}`);
         // A new file gets its pages now, while the disk has room.
         if (createTables(database)) database.query("PRAGMA wal_checkpoint").all();
       });

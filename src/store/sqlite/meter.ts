@@ -1,6 +1,6 @@
 import { log } from "../../telemetry/log.ts";
 import { gather } from "../gather.ts";
-import { MemoryMeter } from "../memory-meter.ts";
+import { type HeldLabels, MemoryMeter, type Streak } from "../memory-meter.ts";
 import {
   type Charge,
   type ChargeResult,
@@ -14,7 +14,7 @@ import {
   type SummaryKind,
 } from "../meter.ts";
 import { bucketNumber, endOf } from "../usage-window.ts";
-import { CounterTable, LABELS, PLACES, STREAKS, USAGES } from "./counters.ts";
+import { CounterTable, PLACES, plainJson, usagesIn } from "./counters.ts";
 import { type DataFile, databaseFailed } from "./database.ts";
 import type { SqliteLedger } from "./ledger.ts";
 
@@ -37,7 +37,7 @@ interface Step {
  * no writes, the counters stay in memory, and the steps that changed them are run again on the file when it does.
  */
 export class SqliteMeter extends MemoryMeter {
-  readonly #tables: Pick<CounterTable<unknown>, "save" | "clear">[];
+  readonly #tables: Pick<CounterTable<unknown>, "save" | "forgetUsed" | "clear">[];
   readonly #time: { ofStep?: number };
   readonly #steps = new Map<string | symbol, Step>();
   #waiting: { charge: Charge; result?: ChargeResult }[] = [];
@@ -54,10 +54,10 @@ export class SqliteMeter extends MemoryMeter {
     private readonly onRetention: (days: number) => void,
   ) {
     const tables = {
-      usages: new CounterTable(file, USAGES),
+      usages: new CounterTable(file, usagesIn(file)),
       places: new CounterTable(file, PLACES),
-      streaks: new CounterTable(file, STREAKS),
-      labels: new CounterTable(file, LABELS),
+      streaks: new CounterTable(file, plainJson<Streak>()),
+      labels: new CounterTable(file, plainJson<HeldLabels>()),
     };
     const time: { ofStep?: number } = {};
     super(tables, () => time.ofStep ?? Date.now());
@@ -129,14 +129,12 @@ export class SqliteMeter extends MemoryMeter {
 
   override async read(counters: readonly Counter[]) {
     await this.settled();
-    if (!this.#isAlone) this.#clear();
-    return super.read(counters);
+    return this.#look(() => super.read(counters));
   }
 
   override async labels(key: string) {
     await this.settled();
-    if (!this.#isAlone) this.#clear();
-    return super.labels(key);
+    return this.#look(() => super.labels(key));
   }
 
   override async reset(keys: readonly string[]): Promise<number> {
@@ -191,6 +189,15 @@ export class SqliteMeter extends MemoryMeter {
   #clear(): void {
     this.#savedAt = undefined;
     for (const table of this.#tables) table.clear();
+  }
+
+  /** Reads outside a transaction. What the tables keep of other counts stays, if it is still what the file has. */
+  #look<T>(read: () => T): T {
+    if (this.#isAlone) return read();
+    if (this.file.version !== this.#savedAt) this.#clear();
+    const result = read();
+    for (const table of this.#tables) table.forgetUsed();
+    return result;
   }
 
   #runSteps(): void {

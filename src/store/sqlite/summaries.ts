@@ -1,17 +1,15 @@
 import { randomId } from "../../runtime/random-id.ts";
 import { DAY_MS, type DaySummary, dayOf, type LedgerEntry, type SummaryKind } from "../meter.ts";
 import { PACKED_VERSION, packSummaries, SUMMARY_VERSION, unpackLedger } from "../packed-ledger.ts";
+import { readCounter, saveCounter } from "./counters.ts";
 import type { DataFile } from "./database.ts";
 
 // The summaries of the ledger's days are rows of the table `counters`, so a release that has none opens the same file.
 
 /** A day with fewer rows is read as quickly as its summary. */
 const LEAST_ROWS = 100;
-const VALUE = "SELECT value FROM counters WHERE key = ?";
-const SAVE = "REPLACE INTO counters VALUES (?, ?, ?)";
 
 const keyOf = (day: number, kind: string): string => `summary:${day}:${SUMMARY_VERSION}:${kind}`;
-const valueAt = (file: DataFile, key: string): string | undefined => file.all<{ value: string }>(VALUE, key)[0]?.value;
 
 const hasManyRows = (file: DataFile, day: number): boolean =>
   file.all("SELECT 1 FROM ledger WHERE day = ? LIMIT 1 OFFSET ?", day, LEAST_ROWS - 1).length > 0;
@@ -23,7 +21,7 @@ export function dropSummaries(file: DataFile, day: number): void {
 
 export function readSummary(file: DataFile, day: number, kind: SummaryKind): DaySummary | undefined {
   // The day may have been deleted since.
-  const text = hasManyRows(file, day) && valueAt(file, keyOf(day, kind));
+  const text = hasManyRows(file, day) && readCounter(file, keyOf(day, kind));
   return text ? () => unpackLedger(PACKED_VERSION, Buffer.from(text, "base64")) : undefined;
 }
 
@@ -36,16 +34,16 @@ export async function addSummaries(
 ): Promise<void> {
   const today = Math.floor(Date.now() / DAY_MS);
   for (let day = today - 2; day > today - retentionDays && !isStopped(); day--) {
-    if (valueAt(file, keyOf(day, "total")) || !hasManyRows(file, day)) continue;
+    if (readCounter(file, keyOf(day, "total")) || !hasManyRows(file, day)) continue;
     const [claim, id, expires] = [keyOf(day, "claim"), randomId(), (day + retentionDays) * DAY_MS];
     // A change to the day while it is being summed drops the claim.
-    await file.write(() => file.run(SAVE, claim, expires, id));
+    await file.write(() => saveCounter(file, claim, expires, id));
     const summaries = await packSummaries(read(dayOf(day * DAY_MS)));
     if (isStopped()) return;
     await file.write(() => {
       if (file.run("DELETE FROM counters WHERE key = ? AND value = ?", claim, id) === 0) return;
       for (const [kind, bytes] of Object.entries(summaries))
-        file.run(SAVE, keyOf(day, kind), expires, bytes.toString("base64"));
+        saveCounter(file, keyOf(day, kind), expires, bytes.toString("base64"));
     });
   }
 }
