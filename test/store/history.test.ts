@@ -78,6 +78,18 @@ test("the history in dataDir outlasts the process", async () => {
   expect(await all(after)).toEqual([5, 4, 3]);
 });
 
+test("two processes on one folder keep to one bound, and a caller who slowly becomes busy loses its own calls", async () => {
+  const folder = scratchDir();
+  const stores = [await openFolder(folder), await openFolder(folder)];
+  const writers = stores.map((store) => writerOn(store, 100));
+  for (const turn of range(0, 30)) {
+    await write(writers[Number(turn % 4 === 0)], 1000 + turn * 5, 1005 + turn * 5);
+    expect(await all(stores[0])).toHaveLength(Math.min(100, turn * 5 + 5));
+  }
+  for (const turn of range(0, 100)) await write(writers[0], 2000 + turn, 2001 + turn, { caller: "cx" });
+  expect(await all(stores[0])).toEqual([...range(1100, 1150), ...range(2050, 2100)].reverse());
+});
+
 test("in a small Redis it takes a tenth, and gives that up when others need the room", async () => {
   const redis = await startRedis({ config: ["maxmemory 10mb", "maxmemory-policy noeviction"] });
   const store = await open({ url: redis.url });

@@ -11,19 +11,39 @@ const COUNT = `INSERT INTO history_callers SELECT caller, ?4 * count(*), ?4 * su
 /** With max(), SQLite takes `caller` from the row that has the most. */
 const TOTALS = "SELECT total(lines) AS lines, total(bytes) AS bytes, max(bytes) AS most, caller FROM history_callers";
 
-export class SqliteHistory implements History {
-  constructor(private readonly file: Pick<DataFile, "all" | "run" | "write">) {}
+interface Totals {
+  lines: number;
+  bytes: number;
+  /** No caller has more bytes. */
+  most: number;
+  caller: string;
+}
 
-  append(lines: readonly string[], bounds: HistoryBounds): Promise<void> {
+export class SqliteHistory implements History {
+  /** As of this process's last append, and the file's version then. Summing them again takes a pass over all callers. */
+  #last: (Totals & { version: number }) | undefined;
+
+  constructor(private readonly file: Pick<DataFile, "all" | "run" | "write" | "version">) {}
+
+  async append(lines: readonly string[], bounds: HistoryBounds): Promise<void> {
     const { file } = this;
-    return file.write(() => {
+    const work = () => {
       const first = this.#next();
-      for (const [at, line] of lines.entries())
-        file.run("INSERT INTO history VALUES (?, ?, ?, ?)", first + at, callerOf(line), Buffer.byteLength(line), line);
+      let added = 0;
+      for (const [at, line] of lines.entries()) {
+        const bytes = Buffer.byteLength(line);
+        file.run("INSERT INTO history VALUES (?, ?, ?, ?)", first + at, callerOf(line), bytes, line);
+        added += bytes;
+      }
       const newest = first + lines.length - 1;
       file.run(COUNT, first, newest, null, 1);
+      const all = this.#totals(lines.length, added);
       // The newest row stays whatever its size, since the numbers go on from it.
-      this.#trim(newest - 1, bounds);
+      this.#trim(all, newest - 1, bounds);
+      return { ...all, version: file.version };
+    };
+    await file.write(work, (all) => {
+      this.#last = all;
     });
   }
 
@@ -34,13 +54,21 @@ export class SqliteHistory implements History {
     return { end, lines: rows.reverse().map(({ number, line }) => [number, line]) };
   }
 
-  #trim(last: number, bounds: HistoryBounds): void {
+  /** `most` and `caller` are exact if that caller holds over half. */
+  #totals(lines: number, bytes: number): Totals {
+    const last = this.#last;
+    if (last?.version === this.file.version && (last.most + bytes) * 2 <= last.bytes)
+      return { ...last, lines: last.lines + lines, bytes: last.bytes + bytes, most: last.most + bytes };
+    return this.file.all<Totals>(TOTALS)[0] as Totals;
+  }
+
+  #trim(all: Totals, last: number, bounds: HistoryBounds): void {
     const { file } = this;
-    const [all] = file.all<{ lines: number; bytes: number; most: number; caller: string }>(TOTALS);
-    if (!all) return;
     const isOver = () => all.lines > bounds.calls || all.bytes > bounds.bytes;
+    let { most } = all;
     for (const busy of [all.caller, null]) {
-      const goesOn = () => isOver() && (busy === null || all.most * 2 > all.bytes);
+      const goesOn = () => isOver() && (busy === null || most * 2 > all.bytes);
+      let from: number | undefined;
       let through = -1;
       while (goesOn()) {
         const sql = `SELECT number, bytes ${ROWS} ORDER BY number LIMIT 100`;
@@ -48,16 +76,22 @@ export class SqliteHistory implements History {
         if (rows.length === 0) break;
         for (const { number, bytes } of rows) {
           if (!goesOn()) break;
+          from ??= number;
           through = number;
           all.lines--;
           all.bytes -= bytes;
-          all.most -= bytes;
+          most -= bytes;
         }
       }
-      if (through < 0) continue;
-      file.run(COUNT, 0, through, busy, -1);
-      file.run(`DELETE ${ROWS}`, 0, through, busy);
-      file.run("DELETE FROM history_callers WHERE lines = 0");
+      if (from === undefined) continue;
+      file.run(COUNT, from, through, busy, -1);
+      file.run(
+        `DELETE FROM history_callers WHERE lines = 0 AND caller IN (SELECT caller ${ROWS})`,
+        from,
+        through,
+        busy,
+      );
+      file.run(`DELETE ${ROWS}`, from, through, busy);
     }
   }
 
@@ -72,6 +106,11 @@ export function historyInMemory(): History {
   return new SqliteHistory({
     all: (sql, ...values) => database.query(sql).all(...values) as never,
     run: (sql, ...values) => database.query(sql).run(...values).changes,
-    write: async (work) => database.transaction(work)(),
+    async write(work, committed) {
+      const result = database.transaction(work)();
+      committed?.(result);
+      return result;
+    },
+    version: 0,
   });
 }
