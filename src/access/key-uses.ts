@@ -8,6 +8,12 @@ import type { Fields, Store } from "../store/store.ts";
 const RECORD = "key-uses";
 const RECORD_MS = 400 * DAY_MS;
 const SAVE_MS = 2000;
+/** A data folder writes the record whole, so the more keys are in use, the longer their later uses wait. */
+const WAIT_A_KEY_MS = 10;
+/** @limit How late a key's last use may be stored, with thousands of keys in use (a first use takes 2 s) | Commands and other replicas show the use before it */
+const MAX_WAIT_MS = 60_000;
+/** Past this, a key's next use is taken for a first one. */
+const MAX_SAVED_KEYS = 100_000;
 
 export async function lastUses(store: Store): Promise<Fields> {
   return listedFields("the last use of keys", await store.records.read(RECORD));
@@ -23,7 +29,9 @@ export async function keepUsesOf(store: Store, callers: Caller[]): Promise<void>
 /** Notes when each key was last used, and saves that in the background. No call reads it, so replicas keep no copy. */
 export class KeyUses {
   readonly #unsaved = new Map<string, number>();
-  readonly #stop = every(SAVE_MS, () => this.save());
+  readonly #saved = new Set<string>();
+  #savedAt = 0;
+  readonly #stop = every(SAVE_MS, () => this.#isDue() && this.save());
 
   constructor(private readonly store: Store) {}
 
@@ -47,7 +55,17 @@ export class KeyUses {
     } catch {
       return;
     }
-    for (const [id, time] of uses) if (this.#unsaved.get(id) === time) this.#unsaved.delete(id);
+    this.#savedAt = performance.now();
+    if (this.#saved.size > MAX_SAVED_KEYS) this.#saved.clear();
+    for (const [id, time] of uses) {
+      this.#saved.add(id);
+      if (this.#unsaved.get(id) === time) this.#unsaved.delete(id);
+    }
+  }
+
+  #isDue(): boolean {
+    const wait = Math.min(WAIT_A_KEY_MS * this.#saved.size, MAX_WAIT_MS - SAVE_MS);
+    return performance.now() - this.#savedAt >= wait || this.#unsaved.keys().some((id) => !this.#saved.has(id));
   }
 
   close(): Promise<void> {
