@@ -12,6 +12,7 @@ import { cluster } from "./cluster.ts";
 import { crowd, soak } from "./endurance.ts";
 import { evidence, verify } from "./evidence.ts";
 import { features } from "./features/features.ts";
+import { folder } from "./folder.ts";
 import { history } from "./history.ts";
 import { hooks } from "./hooks.ts";
 import { huge } from "./huge.ts";
@@ -32,6 +33,7 @@ const PARTS = {
   small,
   latency,
   cluster,
+  folder: () => folder(only()),
   history,
   mirror,
   hooks,
