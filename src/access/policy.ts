@@ -4,6 +4,7 @@ import type { Caller } from "../runtime/caller.ts";
 import { type ConditionKeys, celCaller, celValue, conditionKeysOf } from "./cel-values.ts";
 import { type Grounds, groundsOf } from "./grounds.ts";
 import { compileRule, type Rule, type Seen } from "./rule.ts";
+import { RuleIndex } from "./rule-index.ts";
 import { isAmbiguous, MAX_URI_LENGTH, spellingsOf } from "./uri-spellings.ts";
 import { AccessView, type MatchedRules } from "./view.ts";
 
@@ -72,6 +73,7 @@ export class Policy {
   /** Whether a rule that is enforced reads `seen`. */
   readonly dependsOnLabels: boolean;
   readonly #rules: Rule[];
+  readonly #index: RuleIndex;
   readonly #observesAllows: boolean;
   readonly #conditionKeys: ConditionKeys;
   readonly #fingerprint: string;
@@ -82,6 +84,7 @@ export class Policy {
   constructor(rules: Config["access"]) {
     this.restricts = rules !== undefined;
     this.#rules = (rules ?? []).map(compileRule);
+    this.#index = new RuleIndex(this.#rules);
     this.dependsOnLabels = this.#rules.some(({ variables, isObserved }) => variables.has("seen") && !isObserved);
     this.#observesAllows = this.#rules.some(({ effect, isObserved }) => effect === "allow" && isObserved);
     this.#conditionKeys = conditionKeysOf(this.#rules.flatMap((rule) => rule.keys));
@@ -195,7 +198,7 @@ export class Policy {
     let shared = this.#byKey.get(key);
     if (!shared) {
       this.#makeRoom();
-      shared = { key, view: new AccessView(rules), matchedById: new Map(), upstreams: new Map() };
+      shared = { key, view: new AccessView(rules, this.#index), matchedById: new Map(), upstreams: new Map() };
       this.#byKey.set(key, shared);
     }
     this.#byCaller.set(caller, shared);

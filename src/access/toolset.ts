@@ -10,6 +10,8 @@ export type Visibility = Pick<Policy, "shows" | "showsTemplate" | "showsPattern"
 /** A toolset's patterns. They are matched as those of an allow rule are, so no spelling of a URI gets round them. */
 export class Toolset {
   readonly #patterns: Policy;
+  /** The patterns that may fit an id of each upstream. */
+  readonly #byUpstream = new Map<string, string[]>();
 
   constructor(
     readonly name: string,
@@ -38,7 +40,12 @@ export class Toolset {
       reaches: (caller, upstream) =>
         own.reaches(ANONYMOUS, upstream) &&
         policy.reaches(caller, upstream) &&
-        this.config.tools.some((pattern) => overlap(pattern, `${upstream}/*`) && policy.showsPattern(caller, pattern)),
+        this.#patternsOf(upstream).some((pattern) => policy.showsPattern(caller, pattern)),
     };
+  }
+
+  #patternsOf(upstream: string): string[] {
+    const fits = (pattern: string): boolean => overlap(pattern, `${upstream}/*`);
+    return this.#byUpstream.getOrInsertComputed(upstream, () => this.config.tools.filter(fits));
   }
 }

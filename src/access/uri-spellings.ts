@@ -11,7 +11,11 @@ const DOT_SEGMENT = /(?:^|[/:])\.\.?(?:$|[/?#;&])|=\.\.\//;
 const decodeOnce = (text: string): string =>
   text.replace(DROPPED, "").replace(ESCAPES, (run) => Buffer.from(run.replaceAll("%", ""), "hex").toString());
 
+/** ASCII that `decode` would leave as it is. */
+const PLAIN = /^[!-$&-[\]-~]*$/;
+
 function decode(text: string): string {
+  if (PLAIN.test(text)) return text;
   let decoded = text;
   for (let round = 0; round < MAX_DECODINGS && decoded.includes("%"); round++) decoded = decodeOnce(decoded);
   return decoded.replace(DROPPED, "").trim().normalize().replaceAll("\\", "/");
@@ -55,9 +59,14 @@ export function denyMatcher(pattern: string): (ids: readonly string[]) => boolea
   return (ids) => ids.some((id) => whole(id) || whole(noTrailingSlash(id)) || (parameters.length > 0 && byParts(id)));
 }
 
+/** Texts that an id holds if `denyMatcher` matches it. */
+export const denyLiterals = (pattern: string): string[] => fold(pattern).split(/\/?(?:[?&]|$)|\*/);
+
 /** The ids that `denyMatcher` takes. */
-export const foldedIds = (prefix: string, spellings: readonly string[]): string[] =>
-  spellings.map((spelling) => fold(prefix) + fold(spelling));
+export function foldedIds(prefix: string, spellings: readonly string[]): string[] {
+  const start = fold(prefix);
+  return Array.from(new Set(spellings.map(fold)), (spelling) => start + spelling);
+}
 
 /** Matches a resource id as sent, but not by an added query or fragment: `*.md` does not allow `id_rsa#.md`. */
 export function allowMatcher(pattern: string): Matcher {
