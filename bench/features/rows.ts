@@ -165,6 +165,7 @@ async function updates({ servers }: Stage, clients: Client[], count: number): Pr
 const afterChange =
   (url: (k: number, servers: Servers) => string, count: number): Row =>
   async ({ client, servers, k }) => {
+    await listed(client, count * k);
     await client.listen([]);
     return async (n) => {
       await Promise.all([heard([client], "tools/list_changed"), servers.changeTools(url(k, servers), `Version ${n}`)]);
@@ -222,6 +223,7 @@ const upstreams = (count: number, make: (n: number) => object) =>
 const five = (k: number, { url }: Servers) => upstreams(5, (n) => ({ url: url(n + 1, 40 * k) }));
 const one = ({ url }: Servers, more = {}) => ({ url: url(0, 20), ...more });
 const ALL = { allow: ["*"] };
+let newCallers = 0;
 let issuer: Awaited<ReturnType<typeof startIssuer>>;
 const issued: Promise<string>[] = [];
 const entered: Promise<unknown>[] = [];
@@ -315,10 +317,23 @@ export const SCENES: Scene[] = [
           const reply = await client.request("completion/complete", { ref, argument: { name: "id", value: `${n}` } });
           check(reply.completion?.values[0] === `${n}`, reply);
         },
+      "Listing a toolset that names 100 tools": http(async (stage) =>
+        lists("tools/list", 100)({ ...stage, client: await stage.connect(0, "/half") }),
+      ),
       "A call in a toolset that names 100 tools": http(async ({ connect, k }) => {
         const client = await connect(0, "/half");
         return (n) => call(client, toolOf("s4", n % (20 * k)), n);
       }),
+    },
+  },
+  {
+    config: (k, { url }) => ({ upstreams: { named: { url: url(6, 40 * k), identity: true } } }),
+    rows: {
+      "A new caller's first call with `identity`, which fetches 40 tools": http(
+        ({ connect }) =>
+          async (n) =>
+            call(await connect(++newCallers % 1000), toolOf("named"), n),
+      ),
     },
   },
   {
@@ -379,6 +394,7 @@ export const SCENES: Scene[] = [
           `Listing ${kind} in 20 views of 200, under 60 rules`,
           http(async ({ connect, k }) => {
             const clients = await atOnce(20 * k, connect);
+            await Promise.all(clients.slice(0, 5).map((client) => listed(client, 30 * k)));
             return (n) => list(clients[n % clients.length], `${kind}/list`, 30 * k);
           }),
         ]),

@@ -58,6 +58,8 @@ const TEAM_STARTUP_MS = 2000;
 
 /** What exists under one config, and under which names. */
 export class Catalog {
+  /** Rises whenever a shared inventory changes. */
+  generation = 0;
   readonly #upstreams = new Map<string, Registration>();
   readonly #toolsets = new Map<string, Toolset>();
   /** The main config's upstreams whose names on `/mcp` may begin as a team's do. */
@@ -129,6 +131,7 @@ export class Catalog {
 
   /** For when a shared inventory has changed. Drift is logged now, and the name index is built on its next use. */
   rebuild(): void {
+    this.generation++;
     this.#nameIndex = undefined;
     if (this.lock) this.shared();
   }

@@ -1,12 +1,15 @@
+import { LRUCache } from "lru-cache";
 import type { Limits } from "../config/schema.ts";
 import { repairCapabilities, UI_CAPABILITY } from "../protocol/capabilities.ts";
 import { digest, isObject, type JsonObject, mapValues, objectOf, parseExact } from "../protocol/json.ts";
 import { elementsOf } from "../protocol/json-spans.ts";
 import { Code, Meta, quoted, type Reply } from "../protocol/messages.ts";
+import type { Result } from "../protocol/result.ts";
 import { skillsCapability } from "../protocol/skills.ts";
 import { TASKS_BY_TOOL } from "../protocol/tasks.ts";
 import { Cancellation } from "../runtime/cancellation.ts";
 import { LISTS_SHARE, memory } from "../runtime/memory.ts";
+import { piecesOf } from "../runtime/payload.ts";
 import { within } from "../runtime/waiting.ts";
 import { eachYielding } from "../runtime/yielding.ts";
 import { log } from "../telemetry/log.ts";
@@ -116,6 +119,23 @@ function addItem({ items, warnings }: FetchedList, name: InventoryList, item: Js
   }
 }
 
+/**
+ * Lists of one page, by that page. A server announces one list's change, and its others come back as they were; and
+ * most callers who have a list of their own get the same as the last.
+ */
+const parsedPages = new LRUCache<string, WeakRef<FetchedList>>({ max: 5000 });
+
+function keyOfPage(
+  upstream: string,
+  name: string,
+  { resultSize, catalogSize, jsonDepth }: Limits,
+  page: Result,
+): string {
+  const hash = new Bun.SHA256().update(JSON.stringify([upstream, name, resultSize, catalogSize, jsonDepth]));
+  for (const piece of piecesOf(page.payload)) hash.update(piece);
+  return hash.digest("base64");
+}
+
 async function fetchList(upstream: Upstream, owner: Owner, name: InventoryList, limits: Limits): Promise<FetchedList> {
   const { method, key } = LISTS[name];
   const seen = new Set<unknown>();
@@ -123,12 +143,17 @@ async function fetchList(upstream: Upstream, owner: Owner, name: InventoryList, 
   const hash = new Bun.SHA256();
   const list: FetchedList = { ...EMPTY_LIST, items: [], warnings: [] };
   let [cursor, emptyPages] = [undefined as unknown, 0];
+  let pageKey: string | undefined;
   do {
     cursors.add(cursor);
     const { result, error } = await request(upstream, owner, method, { cursor });
     // An empty cursor is a cursor, but some servers write it for "no more", and refuse to be given it back.
     if (error && (error.code === Code.methodNotFound || cursor === "")) break;
     if (error) throw new Error(`${method} failed with ${quoted(error.message)}`);
+    const { ttlMs, cacheScope, nextCursor } = result.outline;
+    if (cursor === undefined && nextCursor === undefined) pageKey = keyOfPage(upstream.name, name, limits, result);
+    const known = pageKey && parsedPages.get(pageKey)?.deref();
+    if (known) return known;
     const page = result.text;
     list.size += page.length;
     if (list.size > limits.resultSize)
@@ -146,13 +171,14 @@ async function fetchList(upstream: Upstream, owner: Owner, name: InventoryList, 
       hash.update(text);
       addItem(list, name, item, secrets);
     });
-    const { ttlMs, cacheScope, nextCursor } = result.outline;
     if (typeof ttlMs === "number") list.ttlMs = Math.min(list.ttlMs ?? ttlMs, ttlMs);
     list.private ||= cacheScope === "private";
     emptyPages = seen.size > before ? 0 : emptyPages + 1;
     cursor = nextCursor ?? undefined;
   } while (cursor !== undefined && !cursors.has(cursor) && emptyPages < MAX_EMPTY_PAGES);
-  return { ...list, digest: hash.digest("hex") };
+  list.digest = hash.digest("hex");
+  if (pageKey) parsedPages.set(pageKey, new WeakRef(list));
+  return list;
 }
 
 function inventoryOf(

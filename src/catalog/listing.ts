@@ -45,9 +45,18 @@ export interface Entry {
   isAppOnly: boolean;
   /** It differs from the lock, and may not be listed or called. */
   held?: boolean;
+  /** For `Listing.merged` alone. */
+  merged?: JsonObject;
 }
 
 export type EntryKind = "tools" | "prompts";
+
+export type ResourceList = "resources" | "resourceTemplates";
+
+interface ListedResource {
+  uri: string;
+  item: JsonObject;
+}
 
 export interface ListingSettings {
   config: UpstreamConfig;
@@ -116,6 +125,7 @@ export class Listing {
   /** By the upstream's names, and by any that the config gives. */
   readonly original: Record<EntryKind, Map<string, Entry>> = { tools: new Map(), prompts: new Map() };
   readonly #ordered: Partial<Record<EntryKind, Entry[]>> = {};
+  readonly #prefixed: Partial<Record<ResourceList, ListedResource[]>> = {};
   readonly #listed = new Set<unknown>();
   readonly #templates: { template: string; matches(uri: string): boolean }[] = [];
   readonly #steps: Generator<void>;
@@ -199,6 +209,7 @@ export class Listing {
       alwaysList: isAppOnly || (chosen.alwaysList ?? resourceUri !== undefined),
       isAppOnly,
       held,
+      merged: undefined,
     };
     if (kind !== "tools") return entry;
     const { capabilities, hasTasksByTool } = this.inventory;
@@ -253,9 +264,22 @@ export class Listing {
     });
   }
 
-  /** The entry as `/mcp` lists it. */
+  /** The entry as `/mcp` lists it. It is always the same object, so its JSON is written once. */
   merged(entry: Entry): JsonObject {
-    return { ...(this.uris?.inMeta(entry.definition) ?? entry.definition), name: entry.exposed };
+    entry.merged ??= { ...(this.uris?.inMeta(entry.definition) ?? entry.definition), name: entry.exposed };
+    return entry.merged;
+  }
+
+  /** Resources or templates by the upstream's own URIs, in the form and order of `/mcp`, or else of its own route. */
+  resources(list: ResourceList, isPrefixed: boolean): ListedResource[] {
+    const key = list === "resources" ? "uri" : "uriTemplate";
+    const own = (): ListedResource[] => this.inventory[list].map((item) => ({ uri: String(item[key]), item }));
+    const { uris } = this;
+    if (!isPrefixed || !uris) return own();
+    this.#prefixed[list] ??= own()
+      .map(({ uri, item }) => ({ uri, item: { ...item, [key]: uris.add(uri) } }))
+      .sort((a, b) => byText(String(a.item[key]), String(b.item[key])));
+    return this.#prefixed[list];
   }
 
   lists(uri: string): boolean {

@@ -47,7 +47,7 @@ const SCHEMA: Shape = { properties: isObject, required: isStrings, $schema: isSt
 
 function dropInvalid(item: unknown, shape: Shape): void {
   if (!isObject(item)) return;
-  for (const [key, isValid] of Object.entries(shape)) if (key in item && !isValid(item[key])) delete item[key];
+  for (const key in shape) if (key in item && !shape[key]?.(item[key])) delete item[key];
 }
 
 function repairItem(item: JsonObject): void {

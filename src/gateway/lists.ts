@@ -1,11 +1,11 @@
 import type { Visibility } from "../access/toolset.ts";
 import type { Requester, UpstreamView } from "../catalog/catalog.ts";
 import type { ListName } from "../catalog/inventory.ts";
-import { byText, type Entry, type EntryKind, type Listing } from "../catalog/listing.ts";
+import type { Entry, EntryKind, Listing, ResourceList } from "../catalog/listing.ts";
 import type { JsonObject } from "../protocol/json.ts";
+import { listResult } from "../protocol/list-result.ts";
 import { Code, errorReply, type Reply } from "../protocol/messages.ts";
 import type { Result } from "../protocol/result.ts";
-import { listResult } from "../protocol/result-lists.ts";
 import { FairMap } from "../runtime/fair-map.ts";
 import { memory } from "../runtime/memory.ts";
 import { eachYielding } from "../runtime/yielding.ts";
@@ -25,10 +25,17 @@ const MAX_TTL_MS = 60_000;
 // Each is shared by all callers who see the same.
 /** @limit Lists as they are sent to clients, as a share of the memory for messages | The oldest of the caller who holds most is written again when it is needed */
 const CACHE_SHARE = 1 / 8;
-/** The text, the items, and the form for legacy clients. */
-const BYTES_PER_CHARACTER = 3;
+/** The bytes, which it may be the last to hold, and a second form for legacy clients. */
+const BYTES_PER_BYTE = 2;
 
-const serialized = new WeakMap<Context, { done: FairMap<string, Result>; writing: Map<string, Promise<Result>> }>();
+interface SerializedLists {
+  /** The catalog's, when the lists in `done` were written. */
+  generation: number;
+  done: FairMap<string, Result>;
+  writing: Map<string, Promise<Result>>;
+}
+
+const serialized = new WeakMap<Context, SerializedLists>();
 
 interface Listed {
   entry: Entry;
@@ -117,18 +124,17 @@ async function resourceItems(
   visibility: Visibility,
   { caller }: Requester,
   { cache: { name }, listing, uris }: UpstreamView,
-  list: "resources" | "resourceTemplates",
+  list: ResourceList,
 ): Promise<JsonObject[]> {
-  const key = list === "resources" ? "uri" : "uriTemplate";
+  const isShown = (uri: string): boolean =>
+    list === "resources"
+      ? visibility.shows(caller, `${name}/resource:${uri}`) && listing?.skills.lockOn(uri) !== "held"
+      : visibility.showsTemplate(caller, name, uri);
   const items: JsonObject[] = [];
-  await eachYielding(listing?.inventory[list] ?? [], (item) => {
-    const uri = String(item[key]);
-    const isShown =
-      key === "uri" ? visibility.shows(caller, `${name}/resource:${uri}`) : visibility.showsTemplate(caller, name, uri);
-    if (isShown && (key !== "uri" || listing?.skills.lockOn(uri) !== "held"))
-      items.push(uris ? { ...item, [key]: uris.add(uri) } : item);
+  await eachYielding(listing?.resources(list, uris !== undefined) ?? [], ({ uri, item }) => {
+    if (isShown(uri)) items.push(item);
   });
-  return uris ? items.sort((a, b) => byText(String(a[key]), String(b[key]))) : items;
+  return items;
 }
 
 async function itemsOf(
@@ -150,16 +156,22 @@ function serializedList(
   key: string,
   write: () => Promise<Result>,
 ): Result | Promise<Result> {
-  const { done, writing } = serialized.getOrInsertComputed(context, () => ({
+  const { generation } = context.catalog;
+  const lists = serialized.getOrInsertComputed(context, () => ({
+    generation,
     done: new FairMap(() => Number.POSITIVE_INFINITY, CACHE_SHARE, memory.caches),
     writing: new Map(),
   }));
+  const { done, writing } = lists;
+  // Nobody will ask again for a list of an upstream that has changed, and the others are quickly put together.
+  if (lists.generation !== generation) done.clear();
+  lists.generation = generation;
   return (
     done.get(key) ??
     writing.getOrInsertComputed(key, () =>
       write()
         .then((result) => {
-          done.set(key, result, caller, result.text.length * BYTES_PER_CHARACTER + key.length);
+          done.set(key, result, caller, result.byteLength * BYTES_PER_BYTE + key.length);
           return result;
         })
         .finally(() => writing.delete(key)),
@@ -184,9 +196,10 @@ export async function list({ context, call }: CallState, name: ListName): Promis
   }
   const serials = views.map(({ listing }) => listing?.serial).join();
   const key = JSON.stringify([name, call.route, context.policy.viewKey(call.caller), serials, unconnected]);
-  const write = async (): Promise<Result> => {
-    const items = await listResult(name, await itemsOf(context, call, views, name));
-    return items.withDefaults({ resultType: "complete", ...cacheHints(context, views) });
-  };
+  const write = async (): Promise<Result> =>
+    listResult(name, await itemsOf(context, call, views, name), {
+      resultType: "complete",
+      ...cacheHints(context, views),
+    });
   return { result: await serializedList(context, call.caller.id, key, write) };
 }

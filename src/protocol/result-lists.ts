@@ -1,11 +1,10 @@
-// Writes or changes a list in a result, such as `content`. A long one is parsed a batch at a time, and stays bytes.
+// Changes a list in a result, such as `content`. A long one is parsed a batch at a time, and stays bytes.
 import { bufferOf, type Payload, piecesOf } from "../runtime/payload.ts";
 import { nextSlice } from "../runtime/waiting.ts";
-import { eachYielding } from "../runtime/yielding.ts";
-import { type JsonObject, parseExact } from "./json.ts";
+import { parseExact } from "./json.ts";
 import { scanInSlices } from "./json-scanner.ts";
 import { type Bulk, Skeleton, setBulk, ValueAllowance } from "./large-json.ts";
-import { Result } from "./result.ts";
+import type { Result } from "./result.ts";
 
 /** Only a single element can make a batch this large. */
 const MAX_BATCH_VALUES = 200_000;
@@ -64,11 +63,4 @@ export async function appendToList(result: Result, name: string, element: unknow
     const others = Array.isArray(list) ? list : [];
     value[name] = isFirst ? [element, ...others] : [...others, element];
   });
-}
-
-/** A result whose one member is a list. A long one is written in slices. */
-export async function listResult(name: string, items: JsonObject[]): Promise<Result> {
-  const texts: string[] = [];
-  await eachYielding(items, (item) => texts.push(JSON.stringify(item)));
-  return new Result({ [name]: items }, `{"${name}":[${texts.join()}]}`);
 }

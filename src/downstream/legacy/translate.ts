@@ -1,8 +1,8 @@
 import { isObject, type JsonObject, mapValues, objectOf, objectsOf } from "../../protocol/json.ts";
 import { memberAs, memberOrEmpty } from "../../protocol/large-json.ts";
+import { listResult } from "../../protocol/list-result.ts";
 import { Code, type Reply } from "../../protocol/messages.ts";
 import type { Result } from "../../protocol/result.ts";
-import { listResult } from "../../protocol/result-lists.ts";
 import { randomId } from "../../runtime/random-id.ts";
 import { eachYielding } from "../../runtime/yielding.ts";
 import { contentFor, withStructuredText } from "./content.ts";
@@ -49,7 +49,9 @@ function legacyTool(tool: JsonObject): JsonObject {
   const outputSchema = needsWrapping(output)
     ? { $schema: output.$schema, type: "object", properties: { result: rebaseRefs(output) }, required: ["result"] }
     : output && withoutBooleans(objectOf(output));
-  return { ...tool, inputSchema: withoutBooleans(objectOf(inputSchema)), outputSchema };
+  const input = withoutBooleans(objectOf(inputSchema));
+  // The same object is not written again.
+  return input === inputSchema && outputSchema === output ? tool : { ...tool, inputSchema: input, outputSchema };
 }
 
 const legacyLists = new WeakMap<Result, Promise<Result>>();

@@ -2,9 +2,9 @@ import type { UpstreamView } from "../../catalog/catalog.ts";
 import { byText } from "../../catalog/listing.ts";
 import { checkSkill } from "../../catalog/skill-entry.ts";
 import { type JsonObject, objectOf, objectsOf } from "../../protocol/json.ts";
+import { listResult } from "../../protocol/list-result.ts";
 import { Code, errorReply, quoted, type Reply } from "../../protocol/messages.ts";
 import { Result } from "../../protocol/result.ts";
-import { listResult } from "../../protocol/result-lists.ts";
 import { filesOfSkill, type Skill, skillsCapability } from "../../protocol/skills.ts";
 import { nextSlice } from "../../runtime/waiting.ts";
 import { UpstreamError } from "../../upstream/errors.ts";
@@ -54,8 +54,9 @@ export async function listSkills(state: CallState): Promise<Reply> {
     }
     return view.uris ? skills.sort((a, b) => byText(a.uri, b.uri)) : skills;
   };
-  const result = await listResult("skills", (await Promise.all(views.map(skillsOf))).flat());
-  return { result: result.withDefaults({ ...cacheHints(context, views), ...(!entries.isComplete && { ttlMs: 0 }) }) };
+  const skills = (await Promise.all(views.map(skillsOf))).flat();
+  const hints = { resultType: "complete", ...cacheHints(context, views), ...(!entries.isComplete && { ttlMs: 0 }) };
+  return { result: await listResult("skills", skills, hints) };
 }
 
 async function targetOf({ context, call }: CallState): Promise<Target> {
