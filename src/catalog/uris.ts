@@ -1,17 +1,11 @@
 import { matcher } from "../config/pattern.ts";
-import type { Insertions } from "../protocol/insertions.ts";
 import { type JsonObject, objectOf } from "../protocol/json.ts";
-import { type FoundString, Place } from "../protocol/json-places.ts";
 import type { Result } from "../protocol/result.ts";
 import { uriLabel } from "./names.ts";
+import { KEPT_SCHEMES, RESULT_URIS, UriVisitor } from "./uri-places.ts";
 
-/** MCP Apps hosts look for `ui://`, and skills should have `skill://`, so these stay in front. */
-const KEPT_SCHEMES = ["ui://", "skill://"];
 /** The key `uri`, or an escape that may be one of its letters. */
 const MAY_NAME_URI = /"uri"|\\u00[67]/;
-
-/** A link to the web is the client's to follow. */
-const isOnWeb = (uri: FoundString): boolean => uri.after("http:", true) >= 0 || uri.after("https:", true) >= 0;
 
 /**
  * Puts an upstream's name before its URIs and takes it off again. URIs are text here and are never parsed as URLs, so
@@ -65,57 +59,7 @@ export class UriPrefix {
       meta._meta === _meta ? result : result.edit((value) => Object.assign(value, this.inMeta({ _meta: value._meta })));
     const { payload } = named;
     if (typeof payload === "string" && !MAY_NAME_URI.test(payload)) return named;
-    return named.inserting((insertions) => this.#places(insertions));
-  }
-
-  /** Where a result has URIs: in what a resource holds, and in the blocks of a tool's content or a prompt's messages. */
-  #places(insertions: Insertions): Place {
-    const [plain, afterScheme] = [Buffer.from(this.#plain), Buffer.from(this.#afterScheme)];
-    const addPrefix = (uri: FoundString): void => {
-      let offset = -1;
-      for (let index = 0; index < this.keptSchemes.length && offset < 0; index++)
-        offset = uri.after(this.keptSchemes[index] as string);
-      if (offset < 0) insertions.add(uri.start, plain);
-      else insertions.add(offset, afterScheme);
-    };
-    // A block may give its type after its URI. So each URI gets the prefix, and keeps it if the type turns out to fit.
-    let type: string | undefined;
-    let count = 0;
-    const neededTypes: string[] = [];
-    const fitsType = (index: number): boolean => neededTypes[index] === type;
-    const uriOf = (neededType: string) =>
-      new Place({
-        onString(uri) {
-          if (isOnWeb(uri)) return;
-          neededTypes[count++] = neededType;
-          addPrefix(uri);
-        },
-      });
-    const block = new Place({
-      members: {
-        type: new Place({
-          onString(name) {
-            type = name.is("resource_link") ? "resource_link" : name.is("resource") ? "resource" : undefined;
-          },
-        }),
-        uri: uriOf("resource_link"),
-        resource: new Place({ members: { uri: uriOf("resource") } }),
-      },
-      onObjectEnd() {
-        insertions.filterLast(count, fitsType);
-        type = undefined;
-        count = 0;
-      },
-    });
-    block.elements = block;
-    const listOf = (members: Record<string, Place>) => new Place({ elements: new Place({ members }) });
-    return new Place({
-      members: {
-        content: new Place({ elements: block }),
-        contents: listOf({ uri: new Place({ onString: addPrefix }) }),
-        messages: listOf({ content: block }),
-      },
-    });
+    return named.inserting(RESULT_URIS, new UriVisitor(this.#plain, this.#afterScheme, this.keptSchemes));
   }
 }
 

@@ -2,38 +2,48 @@ import { ChunkList } from "../runtime/chunk-list.ts";
 import type { Payload } from "../runtime/payload.ts";
 import { slicesOf } from "../runtime/yielding.ts";
 
-/** Bytes to put into a text, in the order of their offsets. */
+/** Where to put a few texts into a long one, in the order of the offsets. */
 export class Insertions {
-  readonly #offsets: number[] = [];
-  readonly #texts: Buffer[] = [];
+  /** The last is empty, for insertions that were taken back. */
+  readonly #texts: Buffer[];
+  /** An offset and the index of a text, for each. */
+  #entries = new Uint32Array(16);
+  #length = 0;
+  #takenBack = 0;
+
+  constructor(texts: string[]) {
+    this.#texts = [...texts, ""].map((text) => Buffer.from(text));
+  }
 
   get isEmpty(): boolean {
-    return this.#offsets.length === 0;
+    return this.#length === 2 * this.#takenBack;
   }
 
-  add(offset: number, text: Buffer): void {
-    this.#offsets.push(offset);
-    this.#texts.push(text);
-  }
-
-  /** Takes back those of the last `count` that `keeps` does not accept. It is given their places among these. */
-  filterLast(count: number, keeps: (index: number) => boolean): void {
-    const first = this.#offsets.length - count;
-    let end = first;
-    for (let index = 0; index < count; index++) {
-      if (!keeps(index)) continue;
-      this.#offsets[end] = this.#offsets[first + index] as number;
-      this.#texts[end++] = this.#texts[first + index] as Buffer;
+  /** `text` is an index in the constructor's list. */
+  add(offset: number, text: number): void {
+    if (this.#length === this.#entries.length) {
+      const entries = new Uint32Array(4 * this.#length);
+      entries.set(this.#entries);
+      this.#entries = entries;
     }
-    if (end < first + count) this.#offsets.length = this.#texts.length = end;
+    this.#entries[this.#length++] = offset;
+    this.#entries[this.#length++] = text;
+  }
+
+  /** 1 is the last that was added. */
+  takeBack(fromEnd: number): void {
+    this.#entries[this.#length - 2 * fromEnd + 1] = this.#texts.length - 1;
+    this.#takenBack++;
   }
 
   /** Turns offsets in the old text into those in the new. They must be asked for in order. */
   newOffsets(): (offset: number) => number {
+    const entries = this.#entries.subarray(0, this.#length);
+    const lengths = this.#texts.map(({ length }) => length);
     let [index, added] = [0, 0];
     return (offset) => {
-      while (index < this.#offsets.length && (this.#offsets[index] as number) < offset)
-        added += (this.#texts[index++] as Buffer).length;
+      for (; index < entries.length && (entries[index] as number) < offset; index += 2)
+        added += lengths[entries[index + 1] as number] as number;
       return offset + added;
     };
   }
@@ -53,15 +63,17 @@ export class Insertions {
     return written;
   }
 
-  /** Returns the first insertion that lies after the slice. */
+  /** Returns the entry after the last that it wrote. */
   #write(slice: Buffer, start: number, first: number, target: Buffer): number {
     // The slice is put at the end, and each run moves forward from there: that is quicker than a copy between buffers.
     const added = target.length - slice.length;
     target.set(slice, added);
+    const entries = this.#entries;
     let index = first;
-    for (let from = added, shift = added; shift > 0; index++) {
-      const text = this.#texts[index] as Buffer;
-      const end = (this.#offsets[index] as number) - start + added;
+    for (let from = added, shift = added; shift > 0; index += 2) {
+      const text = this.#texts[entries[index + 1] as number] as Buffer;
+      if (text.length === 0) continue;
+      const end = (entries[index] as number) - start + added;
       target.copyWithin(from - shift, from, end);
       target.set(text, end - shift);
       shift -= text.length;

@@ -1,172 +1,188 @@
 // Finds the strings at given places in valid JSON of any size. It builds no values, and lets other calls pass.
 import { bufferOf } from "../runtime/payload.ts";
 import { eachYielding } from "../runtime/yielding.ts";
-import { skipPlainText } from "./json-scanner.ts";
-import { BACKSLASH, COMMA, closes, opens, QUOTE } from "./json-spans.ts";
+import * as tokens from "./json-tokens.ts";
 import type { Skeleton } from "./large-json.ts";
 
-const WINDOW_BYTES = 64 * 1024;
+const { PART_BYTES, part, loadPart, skipEscapedText, skipPlainText, skipSpace } = tokens;
+const [QUOTE, COMMA, COLON, SLASH, BACKSLASH, OPEN_BRACE, CLOSE_BRACE] = [...Buffer.from('",:/\\{}')];
 /** Room for a word of 20 characters, each of them escaped. */
 const LOOKAHEAD = 128;
-const OPEN_BRACE = 123;
-const SLASH = 47;
+const ROW = 256;
 
-/** What to look for in a value. Of a key that appears twice, both values are visited. */
-export class Place {
-  readonly members: { key: string; place: Place }[];
-  elements: Place | undefined;
-  readonly onString: ((string: FoundString) => void) | undefined;
-  readonly onObjectEnd: (() => void) | undefined;
+/** Short ASCII words, which a string is compared with all at once, whatever it escapes. */
+export class Words {
+  /** After `find`, the offset in the part at which the word ends. */
+  end = 0;
+  /** For each row and byte: the offset of the next row, `~` the index of a word that ends there, or 0. */
+  readonly #next: Int16Array;
 
-  constructor(given: Partial<Omit<Place, "members">> & { members?: Record<string, Place> }) {
-    this.members = Object.entries(given.members ?? {}).map(([key, place]) => ({ key, place }));
-    this.elements = given.elements;
-    this.onString = given.onString;
-    this.onObjectEnd = given.onObjectEnd;
+  /** With `anyCase`, give the text in lower case. No word may begin with one that is a beginning. */
+  constructor(words: { text: string; isBeginning?: boolean; anyCase?: boolean }[]) {
+    this.#next = new Int16Array(ROW * words.reduce((rows, { text }) => rows + text.length, 1));
+    let rows = 1;
+    for (const [index, { text, isBeginning, anyCase }] of words.entries()) {
+      const characters = [...text, ...(isBeginning ? [] : ['"'])];
+      let row = 0;
+      for (const [at, character] of characters.entries()) {
+        const code = character.charCodeAt(0);
+        const next = at === characters.length - 1 ? ~index : this.#next[row + code] || ROW * rows++;
+        this.#next[row + code] = next;
+        if (anyCase) this.#next[row + character.toUpperCase().charCodeAt(0)] = next;
+        row = next;
+      }
+    }
+  }
+
+  /** The index of the word that fits the string whose text starts here in the part, or -1. */
+  find(from: number): number {
+    const table = this.#next;
+    let at = from;
+    let row = 0;
+    do {
+      let code = part[at++] as number;
+      if (code === BACKSLASH) {
+        code = part[at] === 117 ? Number.parseInt(part.toString("latin1", at + 1, at + 5), 16) : (part[at] as number);
+        if (part[at] === 117 ? code === QUOTE || code >= ROW : code !== SLASH) return -1;
+        at += part[at] === 117 ? 5 : 1;
+      }
+      row = table[row + code] as number;
+    } while (row > 0);
+    this.end = part[at - 1] === QUOTE ? at - 1 : at;
+    return row === 0 ? -1 : ~row;
   }
 }
 
-/** A string as it is written, which is compared with short ASCII words whatever it escapes. Good only during the visit. */
-export interface FoundString {
-  /** The offset in the JSON of its first character. */
-  readonly start: number;
-  is(word: string): boolean;
-  /** The offset in the JSON after this beginning, or -1 if it has another. With `anyCase`, give it in lower case. */
-  after(beginning: string, anyCase?: boolean): number;
+interface PlaceParts<Visitor> {
+  members?: Record<string, Place<Visitor>>;
+  elements?: Place<Visitor>;
+  words?: Words;
+  /** Gets the index of the word that fits or -1, and the offsets in the JSON of the string's text and that word's end. */
+  onString?: (visitor: Visitor, word: number, start: number, wordEnd: number) => void;
+  onObjectEnd?: (visitor: Visitor) => void;
 }
 
-class Finder implements FoundString {
+/** What to look for in a value. Of a key that appears twice, both values are visited. */
+export class Place<Visitor> {
+  readonly keys: Words | undefined;
+  readonly members: Place<Visitor>[];
+  elements: Place<Visitor> | undefined;
+  readonly words: Words | undefined;
+  readonly onString: PlaceParts<Visitor>["onString"];
+  readonly onObjectEnd: PlaceParts<Visitor>["onObjectEnd"];
+
+  constructor({ members, elements, words, onString, onObjectEnd }: PlaceParts<Visitor>) {
+    this.keys = members && new Words(Object.keys(members).map((text) => ({ text })));
+    this.members = Object.values(members ?? {});
+    this.elements = elements;
+    this.words = words;
+    this.onString = onString;
+    this.onObjectEnd = onObjectEnd;
+  }
+}
+
+class Finder<Visitor> {
   /** The place of the next value. */
-  next: Place | undefined;
-  /** Of the window, in the JSON. */
+  next: Place<Visitor> | undefined;
+  /** Of the next part, in the JSON. */
   offset = 0;
-  readonly #window: Buffer;
-  readonly #words: DataView;
-  /** Where the text of the string that is being visited starts. */
-  #start = 0;
   #depth = 0;
-  readonly #open: (Place | undefined)[] = [undefined];
+  readonly #open: (Place<Visitor> | undefined)[] = [undefined];
   readonly #isObject = [false];
   #expectsKey = false;
   #isInString = false;
 
-  constructor(root: Place, size: number) {
+  constructor(
+    root: Place<Visitor>,
+    private readonly visitor: Visitor,
+  ) {
     this.next = root;
-    this.#window = Buffer.allocUnsafe(Math.min(size, WINDOW_BYTES) + LOOKAHEAD);
-    this.#words = new DataView(this.#window.buffer, this.#window.byteOffset, this.#window.length);
   }
 
-  get start(): number {
-    return this.offset + this.#start;
-  }
-
-  is(word: string): boolean {
-    const end = this.after(word);
-    return end >= 0 && this.#window[end - this.offset] === QUOTE;
-  }
-
-  after(beginning: string, anyCase = false): number {
-    // Most strings differ in their first letter, and this much is small enough for the compiler to inline.
-    const first = this.#window[this.#start] as number;
-    const mayFit = (first | 32) === (beginning.charCodeAt(0) | 32) || first === BACKSLASH;
-    return mayFit ? this.#after(beginning, anyCase) : -1;
-  }
-
-  #after(beginning: string, anyCase: boolean): number {
-    const bytes = this.#window;
-    let at = this.#start;
-    for (let index = 0; index < beginning.length; index++) {
-      let code = bytes[at++] as number;
-      if (code === BACKSLASH) {
-        code = bytes[at++] as number;
-        if (code === 117) {
-          code = Number.parseInt(bytes.toString("latin1", at, at + 4), 16);
-          at += 4;
-        } else if (code !== SLASH) return -1;
-      }
-      if (anyCase && code >= 65 && code <= 90) code += 32;
-      if (code !== beginning.charCodeAt(index)) return -1;
-    }
-    return this.offset + at;
-  }
-
-  /** Reads pieces that end outside a string, a window at each step. */
+  /** Reads pieces that end outside a string, a part at each step. */
   *read(pieces: Buffer[]): Generator<void> {
-    const window = this.#window;
-    let length = 0;
+    let rest = "";
     for (const piece of pieces) {
-      for (let from = 0; from < piece.length; ) {
-        const copied = piece.copy(window, length, from);
-        from += copied;
-        length += copied;
-        if (length < window.length) continue;
-        const end = this.#walk(length - LOOKAHEAD);
-        window.copyWithin(0, end);
-        length -= end;
+      for (let from = 0; from < piece.length; from += PART_BYTES) {
+        const end = loadPart(rest, piece, from);
+        const stop = this.#walk(end);
+        rest = part.toString("latin1", stop, end);
+        this.offset += stop;
         yield;
       }
     }
-    this.#walk(length);
-    yield;
   }
 
-  /** Returns where it stopped, which is at most one byte past `limit`. */
-  #walk(limit: number): number {
-    const bytes = this.#window;
-    const words = this.#words;
-    let isInString = this.#isInString;
+  /** Returns the end, or else the start of an escape or of a string that cannot be compared yet. */
+  #walk(end: number): number {
+    const { visitor, offset } = this;
+    const open = this.#open;
+    const areObjects = this.#isObject;
+    let depth = this.#depth;
+    let parent = open[depth];
+    let isObject = areObjects[depth] as boolean;
+    let expectsKey = this.#expectsKey;
+    let { next } = this;
     let at = 0;
-    while (at < limit) {
-      const byte = bytes[at++] as number;
-      if (isInString) {
-        if (byte === QUOTE) isInString = false;
-        else at = skipPlainText(words, byte === BACKSLASH ? at + 1 : at, limit);
-      } else if (byte === QUOTE) {
-        this.#start = at;
-        if (this.#expectsKey) this.#enterMember();
-        else this.next?.onString?.(this);
-        at = skipPlainText(words, at, limit);
-        if (bytes[at] === QUOTE) at++;
-        else isInString = true;
-      } else if (byte === COMMA) this.#beginPart();
-      else if (opens(byte)) {
-        this.#open[++this.#depth] = this.next;
-        this.#isObject[this.#depth] = byte === OPEN_BRACE;
-        this.#beginPart();
-      } else if (closes(byte)) {
-        if (this.#isObject[this.#depth]) this.#open[this.#depth]?.onObjectEnd?.();
-        this.#depth--;
+    if (this.#isInString) {
+      at = skipEscapedText(skipPlainText(0));
+      if (part[at++] !== QUOTE) return at - 1;
+      this.#isInString = false;
+    }
+    while (at < end) {
+      const byte = part[at++] as number;
+      if (byte === QUOTE) {
+        const words = expectsKey ? parent?.keys : next?.words;
+        if (words !== undefined) {
+          if (end - at < LOOKAHEAD && part[skipEscapedText(skipPlainText(at))] !== QUOTE) {
+            at--;
+            break;
+          }
+          const word = words.find(at);
+          if (!expectsKey) next?.onString?.(visitor, word, offset + at, offset + words.end);
+          else if (word >= 0) next = parent?.members[word];
+          if (word >= 0) at = words.end;
+        }
+        expectsKey = false;
+        if (part[at] !== QUOTE) {
+          at = skipPlainText(at);
+          if (part[at] !== QUOTE) {
+            at = skipEscapedText(at);
+            this.#isInString = part[at] !== QUOTE;
+            if (this.#isInString) break;
+          }
+        }
+        at++;
+        if (part[at] === COLON) at++;
+      } else if (byte === COMMA || (byte | 32) === OPEN_BRACE) {
+        if (byte !== COMMA) {
+          parent = open[++depth] = next;
+          isObject = areObjects[depth] = byte === OPEN_BRACE;
+        }
+        expectsKey = isObject;
+        next = isObject ? undefined : parent?.elements;
+      } else if (byte <= 32) at = skipSpace(at);
+      else if ((byte | 32) === CLOSE_BRACE) {
+        if (isObject) parent?.onObjectEnd?.(visitor);
+        parent = open[--depth];
+        isObject = areObjects[depth] as boolean;
       }
     }
-    this.#isInString = isInString;
-    this.offset += at;
+    this.#depth = depth;
+    this.#expectsKey = expectsKey;
+    this.next = next;
     return at;
-  }
-
-  #beginPart(): void {
-    this.#expectsKey = this.#isObject[this.#depth] as boolean;
-    this.next = this.#expectsKey ? undefined : this.#open[this.#depth]?.elements;
-  }
-
-  #enterMember(): void {
-    this.#expectsKey = false;
-    const members = this.#open[this.#depth]?.members;
-    if (!members) return;
-    for (let index = 0; index < members.length && !this.next; index++) {
-      const { key, place } = members[index] as Place["members"][number];
-      if (this.is(key)) this.next = place;
-    }
   }
 }
 
 /** Visits the places in the order of the text. Bulk that holds none of them is not read. */
-export function visitPlaces(json: Skeleton, root: Place): Promise<void> {
-  const finder = new Finder(root, json.hasBulk ? WINDOW_BYTES : json.text.length);
+export function visitPlaces<Visitor>(json: Skeleton, root: Place<Visitor>, visitor: Visitor): Promise<void> {
+  const finder = new Finder(root, visitor);
   function* steps(): Generator<void> {
-    for (const part of json.parts) {
-      if (typeof part === "string") yield* finder.read([bufferOf(part)]);
-      else if (finder.next) yield* finder.read(part.pieces);
-      else finder.offset += part.size;
+    for (const piece of json.parts) {
+      if (typeof piece === "string") yield* finder.read([bufferOf(piece)]);
+      else if (finder.next) yield* finder.read(piece.pieces);
+      else finder.offset += piece.size;
     }
   }
   return eachYielding(steps(), () => {});

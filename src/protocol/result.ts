@@ -1,5 +1,5 @@
 import { byteLengthOf, type Payload, textOf } from "../runtime/payload.ts";
-import { Insertions } from "./insertions.ts";
+import type { Insertions } from "./insertions.ts";
 import { type JsonObject, parseExact } from "./json.ts";
 import { type Place, visitPlaces } from "./json-places.ts";
 import { memberText, partsOf } from "./json-spans.ts";
@@ -105,10 +105,10 @@ export class Result {
     return parseExact(this.text, maxDepth) as JsonObject;
   }
 
-  /** Puts text into the strings that the places choose, and leaves every other byte. Itself, if they choose none. */
-  async inserting(placesFor: (insertions: Insertions) => Place): Promise<Result> {
-    const insertions = new Insertions();
-    await visitPlaces(this.#json, placesFor(insertions));
+  /** Puts in the text that the visitor adds at its places, and leaves every other byte. Itself, if it adds none. */
+  async inserting<Visitor extends { insertions: Insertions }>(root: Place<Visitor>, visitor: Visitor): Promise<Result> {
+    await visitPlaces(this.#json, root, visitor);
+    const { insertions } = visitor;
     return insertions.isEmpty ? this : Result.from(await this.#json.withInserted(insertions));
   }
 

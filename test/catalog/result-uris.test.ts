@@ -85,6 +85,20 @@ test("a result gets the prefixes, and keeps every other byte, however it is writ
   }
 });
 
+test("a link gets its prefix wherever a chunk ends in it", async () => {
+  const text = (added) =>
+    String.raw`{"content":[{"name":"${"x".repeat(900)}\\"},{"ur\u0069":"\u0075i:\/\/${added}${"a".repeat(200)}\n","type":"resource_link"}]}`;
+  const bytes = Buffer.from(" ".repeat(20_000) + text("") + " ".repeat(20_000));
+  for (let at = 20_900; at < bytes.length - 20_000; at++) {
+    const result = Result.from(
+      scanJson([bytes.subarray(0, at), bytes.subarray(at)])
+        .finish()
+        .skeleton(),
+    );
+    expect((await prefix.inResult(result)).text).toBe(text("switchyard/up/"));
+  }
+});
+
 test("of two types the last counts, and a key that is only written with escapes is found", async () => {
   const named = async (block) => (await prefix.inResult(small(`{"content":[${block}]}`))).outline.content[0].uri;
   expect(await named('{"type":"text","uri":"a","type":"resource_link"}')).toBe("switchyard://up/a");

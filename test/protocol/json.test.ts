@@ -182,6 +182,60 @@ test("every byte in a long string is taken or refused as JSON.parse does, wherev
   }
 });
 
+test("any text of a few tokens is taken or refused as JSON.parse does, wherever it is cut", () => {
+  const random = seeded(9);
+  const tokens = [...'[[]]{}},,::""-+.eE01\\ \n\0', '"a":', '"\\u12aF"', "\\u00", "true", "false", "null", "123456"];
+  const outcome = (parse) => {
+    try {
+      parse();
+      return "parsed";
+    } catch (error) {
+      return error.name;
+    }
+  };
+  const wrong = [];
+  let parsed = 0;
+  for (let run = 0; run < 6000; run++) {
+    const inner = Array.from({ length: random.int(1, 5) }, () => random.pick(tokens)).join("");
+    const text = random.pick([inner, `[${inner}]`, `[[1,${inner}]]`, `{"a":${inner}}`, `{${inner}}`, `"${inner}"`]);
+    const expected = outcome(() => JSON.parse(text));
+    const cuts = [[...text], [text], [text.slice(0, run % text.length), text.slice(run % text.length)]];
+    if (cuts.some((chunks) => outcome(() => scanJson(chunks).finish()) !== expected)) wrong.push(text);
+    if (expected === "parsed") parsed++;
+  }
+  expect(wrong).toEqual([]);
+  expect(parsed).toBeGreaterThan(500);
+});
+
+test("the scanner counts the same values, and finds the same bulk and batches, wherever the chunks end", () => {
+  const { value, random } = generator(10);
+  // An empty array counts as two.
+  const count = (part) =>
+    typeof part !== "object" || part === null
+      ? 1
+      : Object.values(part).reduce((sum, inner) => sum + count(inner), part.length === 0 ? 2 : 1);
+  const [digits, spaces] = ["7".repeat(40_000), " \n".repeat(20_000)];
+  const awkward = [`-${digits}.${digits}e-${digits}`, `[${spaces}]`, `{${spaces}"a":[${spaces}1,2]}`, "[1,2.5,-3,4]"];
+  for (let run = 0; run < 10; run++) {
+    const element = () => (random.chance(0.01) ? random.pick(awkward) : value(4)[1]);
+    const text = `[${Array.from({ length: 1500 }, element)}]`;
+    const [cut, whole] = [scanned(text, random), scanJson(text)];
+    expect(cut.values).toBe(count(JSON.parse(text)));
+    const spansOf = (bulk) => bulk.skeleton().parts.flatMap((part) => (part.size ? [part.start, part.end] : []));
+    expect(spansOf(cut)).toEqual(spansOf(whole.finish()));
+    const batches = whole.batches.map((batch) => [JSON.parse(`[${Buffer.concat(batch.pieces)}]`), batch.values]);
+    expect(batches.flatMap(([elements]) => elements)).toEqual(JSON.parse(text));
+    for (const [elements, values] of batches) expect(values).toBe(count(elements) - 1);
+  }
+});
+
+test.each(["[[{}]]", '[[{"a":1}]]', '{"a":[ [ ] ]}'])("the scanner finds %s three deep, wherever it is cut", (text) => {
+  for (const chunks of [[text], [...text]]) {
+    expect(scanJson(chunks, 3).finish().size).toBe(text.length);
+    expect(() => scanJson(chunks, 2).finish()).toThrow(TooDeep);
+  }
+});
+
 test("a large result keeps its bytes, is edited around its bulk, and reads as the same value", () => {
   const { value, random, string } = generator(7);
   for (let run = 0; run < 100; run++) {
