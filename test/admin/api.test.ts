@@ -110,3 +110,9 @@ test("the OpenAPI document has each operation, with the fields that are checked,
   }
   expect((await api(proxy, "GET", "key")).status).toBe(404);
 });
+
+test("one caller is looked up by its exact id", async () => {
+  const found = async (caller) => (await api(proxy, "GET", `callers?caller=${caller}`)).callers;
+  expect(await found("deploy")).toEqual([{ caller: "deploy", groups: expect.any(Array) }]);
+  expect(await found("dep*")).toEqual([]);
+});

@@ -1,7 +1,6 @@
 import { listIssuedKeys } from "../../access/issued-keys.ts";
-import { callersByDigest, digestOfEntry, type KeyEntry, keyIdOf } from "../../access/keys.ts";
+import { digestOfEntry, type KeyEntry, keyIdOf } from "../../access/keys.ts";
 import { usageOf } from "../../budget/ledger.ts";
-import type { Caller } from "../../runtime/caller.ts";
 import { DAY_MS, dayOf } from "../../store/meter.ts";
 import type { Store } from "../../store/store.ts";
 import type { OperationContext } from "./operation.ts";
@@ -9,15 +8,17 @@ import type { OperationContext } from "./operation.ts";
 /** `auth`, and what it is checked against. */
 export const AUTH_SECTIONS = ["auth", "publicUrl", "secretKeys", "admin"] as const;
 
-/** Who is in the ledger today or yesterday, with their groups at the time. */
-export async function recentCallers(store: Store): Promise<Map<string, string[]>> {
-  const { rows } = await usageOf(store, [dayOf(Date.now()), dayOf(Date.now() - DAY_MS)], ["caller"]);
+/** Who is in the ledger today or yesterday, with their groups at the time. `only` spares summing the others. */
+export async function recentCallers(store: Store, only?: string): Promise<Map<string, string[]>> {
+  const days = [dayOf(Date.now()), dayOf(Date.now() - DAY_MS)];
+  const { rows } = await usageOf(store, days, ["caller"], only === undefined ? {} : { caller: [only] });
   return new Map(rows.map(({ names: [id = ""], groups }) => [id, [...groups]]));
 }
 
-/** One for each key, in the store or, as far as that can be read, in the config. */
-export async function keyCallers({ store, config }: OperationContext): Promise<Caller[]> {
-  return [...callersByDigest([...(config.auth?.keys ?? []), ...(await listIssuedKeys(store))]).values()];
+/** In the store or, as far as that can be read, in the config. With `only`, those of one caller. */
+export async function knownKeys({ store, config }: OperationContext, only?: string): Promise<KeyEntry[]> {
+  const keys = [...(config.auth?.keys ?? []), ...(await listIssuedKeys(store))];
+  return only === undefined ? keys : keys.filter(({ caller }) => caller === only);
 }
 
 export const keyIdOfEntry = (key: KeyEntry): string => keyIdOf(digestOfEntry(key));
@@ -31,10 +32,18 @@ export function presentKeyFirst<Key extends { createdAt?: string; expiresAt?: st
   return keys.toSorted((a, b) => Number(isExpired(a)) - Number(isExpired(b)) || issuedAt(b) - issuedAt(a));
 }
 
+const groupsOfKeys = (keys: KeyEntry[]): string[] => [...new Set(keys.flatMap(({ groups }) => groups))];
+
 /** Those with a key or a recent call, by id, with the groups of their keys, or else of those calls. */
 export async function knownCallers(context: OperationContext): Promise<Map<string, string[]>> {
   const callers = await recentCallers(context.store);
-  for (const [id, keys] of Map.groupBy(await keyCallers(context), ({ id }) => id))
-    callers.set(id, [...new Set(keys.flatMap(({ groups }) => groups))]);
+  for (const [id, keys] of Map.groupBy(await knownKeys(context), ({ caller }) => caller))
+    callers.set(id, groupsOfKeys(keys));
   return callers;
+}
+
+/** One entry of `knownCallers`. The ledger is read only for a caller without a key. */
+export async function knownGroups(context: OperationContext, id: string): Promise<string[] | undefined> {
+  const keys = await knownKeys(context, id);
+  return keys.length > 0 ? groupsOfKeys(keys) : (await recentCallers(context.store, id)).get(id);
 }

@@ -4,7 +4,7 @@ import { ANONYMOUS } from "../../runtime/caller.ts";
 import { usesRedis } from "../../store/open.ts";
 import { StoreUnavailable } from "../../store/store.ts";
 import { scrub } from "../../telemetry/redact.ts";
-import { knownCallers } from "./known-callers.ts";
+import { knownCallers, knownKeys } from "./known-callers.ts";
 import type { OperationContext } from "./operation.ts";
 
 function lossWarning({ config: { redis, dataDir } }: OperationContext): string | undefined {
@@ -42,8 +42,10 @@ export function unknownGroupsWarning(groups: string[], { auth, admin, access = [
 /** Says so if a change for this caller seems to reach nobody, and offers the likely id. It never rejects. */
 export async function callerWarning(id: string, context: OperationContext): Promise<string | undefined> {
   const { config } = context;
+  const keys = await knownKeys(context, id).catch(() => undefined);
+  if (!keys || keys.length > 0 || id === ANONYMOUS.id) return undefined;
   const callers = await knownCallers(context).catch(() => undefined);
-  if (!callers || callers.has(id) || id === ANONYMOUS.id) return undefined;
+  if (!callers || callers.has(id)) return undefined;
   const known = [...callers.keys()];
 
   const { signIn, jwt = [] } = config.auth ?? {};

@@ -8,7 +8,7 @@ import { amount, BUDGET_UNITS, MICROS } from "../../../config/units.ts";
 import { forgetOccasion } from "../../../telemetry/notify/occasions.ts";
 import { latestChanges, recordChange } from "../../changes.ts";
 import { budgetUsage, caller, nameField, operator, outcome, reason, time, timeAfter, warning } from "../fields.ts";
-import { AUTH_SECTIONS, keyCallers, knownCallers } from "../known-callers.ts";
+import { AUTH_SECTIONS, knownGroups, knownKeys } from "../known-callers.ts";
 import { requestId, requestName, shareReply } from "../once.ts";
 import { type OperationContext, operation, serverOf } from "../operation.ts";
 import { OperationError } from "../operation-error.ts";
@@ -42,9 +42,9 @@ function budgetNamed(wanted: string, budgets: BudgetConfig[]): BudgetConfig {
 
 /** Only a key's groups are known beforehand. */
 async function budgetWarning(budget: BudgetConfig, id: string, context: OperationContext) {
-  const withKeys = (await keyCallers(context)).filter((each) => each.id === id);
-  const identities = withKeys.length > 0 ? withKeys : [{ id, groups: budget.groups ?? [] }];
-  if (identities.some((identity) => appliesTo(budget, identity))) return undefined;
+  const withKeys = await knownKeys(context, id);
+  const identities = withKeys.length > 0 ? withKeys : [{ groups: budget.groups ?? [] }];
+  if (identities.some(({ groups }) => appliesTo(budget, { id, groups }))) return undefined;
   return `budget "${budget.name}" does not apply to "${id}", so the grant changes nothing`;
 }
 
@@ -131,7 +131,7 @@ export const getBudgets = operation({
   }),
   changes: false,
   async run({ caller: id }, context) {
-    const groups = (await knownCallers(context)).get(id) ?? [];
+    const groups = (await knownGroups(context, id)) ?? [];
     return { groups, budgets: await serverOf(context).gateway.context.budgets.usage({ id, groups, claims: {} }) };
   },
 });
@@ -156,11 +156,11 @@ export const resetBudgets = operation({
       const why = only.scope === "caller" ? "counts running calls" : "is shared with other callers";
       throw new OperationError(400, `"${only.name}" ${why}, so it cannot be reset for one caller`, "budget");
     }
-    const reset: string[] = [];
-    for (const { key, budget } of counters) if (await store.meter.reset([key])) reset.push(budget.name);
+    const found = await Promise.all(counters.map(({ key }) => store.meter.reset([key])));
+    const reset = counters.filter((_, at) => found[at]).map(({ budget }) => budget.name);
     await Promise.all(counters.flatMap(({ key }) => budgetSubjects(key)).map((one) => forgetOccasion(store, one)));
     if (reset.length > 0) await recordChange(context, "budgets_reset", { caller, budgets: reset });
-    const groups = (await knownCallers(context).catch(() => undefined))?.get(caller) ?? [];
+    const groups = (await knownGroups(context, caller).catch(() => undefined)) ?? [];
     const shared = (only ? [] : config.budgets)
       .filter((budget) => budget.scope !== "caller" && unitOf(budget) !== "concurrent")
       .filter((budget) => appliesTo(budget, { id: caller, groups }))

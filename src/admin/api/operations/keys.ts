@@ -2,12 +2,12 @@ import { z } from "zod";
 import { claimAt } from "../../../access/claims.ts";
 import { type IssuedKey, issueKey, listIssuedKeys, revokeIssuedKey } from "../../../access/issued-keys.ts";
 import { keepUsesOf, lastUses } from "../../../access/key-uses.ts";
-import type { KeyEntry } from "../../../access/keys.ts";
+import { callersByDigest, type KeyEntry } from "../../../access/keys.ts";
 import type { Config } from "../../../config/schema.ts";
 import { ANONYMOUS } from "../../../runtime/caller.ts";
 import { recordChange } from "../../changes.ts";
 import { caller, keyId, nameField, operator, outcome, time, timeAfter } from "../fields.ts";
-import { AUTH_SECTIONS, isExpired, keyCallers, keyIdOfEntry, presentKeyFirst } from "../known-callers.ts";
+import { AUTH_SECTIONS, isExpired, keyIdOfEntry, knownKeys, presentKeyFirst } from "../known-callers.ts";
 import { once, requestId, requestName } from "../once.ts";
 import { operation } from "../operation.ts";
 import { OperationError } from "../operation-error.ts";
@@ -89,8 +89,7 @@ export const createKey = operation({
     refuseUnlessWritable(context);
     const repeated = "An earlier press has issued this key, which is not shown again. If you lack it, revoke it.";
     return once(context, requestName(context, requestId, "key", given), repeated, async () => {
-      const others = [...(config.auth?.keys ?? []), ...(await listIssuedKeys(store))];
-      const [present] = presentKeyFirst(others.filter((key) => key.caller === caller));
+      const [present] = presentKeyFirst(await knownKeys(context, caller));
       const groups = [...new Set([...((inherit.includes("groups") && present?.groups) || []), ...given.groups])];
       const claims = {
         ...(inherit.includes("claims") && present?.claims),
@@ -124,16 +123,18 @@ export const listKeys = operation({
   async run({ caller }, { store, config, server }) {
     await server?.gateway.context.keyUses.save();
     const [stored, uses] = await Promise.all([listIssuedKeys(store), lastUses(store).catch(() => undefined)]);
+    const isWanted = (key: KeyEntry): boolean => key.caller === (caller ?? key.caller);
+    const issued = stored.filter(isWanted).sort((a, b) => a.createdAt.localeCompare(b.createdAt));
     const keys = [
-      ...stored.sort((a, b) => a.createdAt.localeCompare(b.createdAt)).map((key) => listed(key, "store", config)),
-      ...(config.auth?.keys ?? []).map((key) => listed(key, "config", config)),
+      ...issued.map((key) => listed(key, "store", config)),
+      ...(config.auth?.keys ?? []).filter(isWanted).map((key) => listed(key, "config", config)),
     ];
-    const wanted = keys.filter((key) => key.caller === (caller ?? key.caller));
+    for (const key of keys) key.lastUsedAt = uses?.[key.id];
     // A leaked key must be found, and revoked, during an outage too.
     const warning = uses
       ? undefined
       : "The store is unavailable: these are the keys that this replica knows, without their last use.";
-    return { keys: wanted.map((key) => ({ ...key, lastUsedAt: uses?.[key.id] })), warning };
+    return { keys, warning };
   },
 });
 
@@ -157,8 +158,8 @@ export const revokeKey = operation({
     await recordChange(context, "key_revoked", { caller: revoked.caller, key: id });
     // The key is revoked, whatever becomes of this tidying.
     if (config.auth && revoked.saved)
-      await keyCallers(context)
-        .then((callers) => keepUsesOf(store, callers))
+      await knownKeys(context)
+        .then((keys) => keepUsesOf(store, [...callersByDigest(keys).values()]))
         .catch(() => {});
     return { id, caller: revoked.caller, ...(!revoked.saved && changeOutcome(context, false)) };
   },

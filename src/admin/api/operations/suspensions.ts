@@ -2,7 +2,7 @@ import { z } from "zod";
 import { lift, readSuspensions, type SuspendedPart, suspend } from "../../../access/suspensions.ts";
 import { recordChange } from "../../changes.ts";
 import { caller, keyId, operator, outcome, reason, time, timeAfter } from "../fields.ts";
-import { AUTH_SECTIONS, keyCallers } from "../known-callers.ts";
+import { AUTH_SECTIONS, keyIdOfEntry, knownKeys } from "../known-callers.ts";
 import { type OperationContext, operation } from "../operation.ts";
 import { OperationError } from "../operation-error.ts";
 import { lifetime } from "../typed-input.ts";
@@ -31,7 +31,7 @@ const suspension = z.object({
 
 /** A key that is another's is refused. One that is unknown may be in a config that this command cannot read. */
 async function keyWarning(key: string, caller: string, context: OperationContext): Promise<string | undefined> {
-  const callers = (await keyCallers(context)).filter((each) => each.key === key).map(({ id }) => id);
+  const callers = (await knownKeys(context)).filter((each) => keyIdOfEntry(each) === key).map((each) => each.caller);
   if (callers.length === 0) return `no key with the id ${key} is known`;
   if (callers.includes(caller)) return undefined;
   throw new OperationError(400, `belongs to "${callers[0]}", not to "${caller}"`, "key");

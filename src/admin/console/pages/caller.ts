@@ -8,7 +8,7 @@ import { budgetBar } from "../budget-bar.ts";
 import { alert, badge, type Column, name, note, section, table } from "../components.ts";
 import { displayText, formatCount, link } from "../format.ts";
 import { changeButton, changeForm, type Field } from "../forms.ts";
-import { type ConsolePage, callerLink, type PageRequest, shown, when } from "../page.ts";
+import { type ConsolePage, callerLink, type PageRequest, shown, type TextFields, when } from "../page.ts";
 import { callList } from "./call-list.ts";
 import { changesSection } from "./changes.ts";
 import { grantTable } from "./grants.ts";
@@ -106,8 +106,11 @@ function suspensionsSection(request: PageRequest, caller: string, list: Html, ca
 export const callerPage: ConsolePage = async (request) => {
   const { id = "" } = request.query;
   if (!id.trim()) throw new OperationError(400, "is required", "id");
-  const listed = await request.read("listCallers");
-  const known = listed instanceof OperationError ? [] : listed.callers.map(({ caller }) => caller);
+  const idsOf = async (fields?: TextFields): Promise<string[]> => {
+    const listed = await request.read("listCallers", fields);
+    return listed instanceof OperationError ? [] : listed.callers.map(({ caller }) => caller);
+  };
+  const known = (await idsOf({ caller: id })).includes(id) ? [id] : await idsOf();
   // A change must reach the caller that was named, so part of a name only offers the callers that have it.
   const caller = known.includes(id) ? id : id.trim();
   const alike = known.includes(caller)
