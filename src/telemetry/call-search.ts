@@ -1,7 +1,7 @@
 import { type Matcher, matcher } from "../config/pattern.ts";
 import { parseExact } from "../protocol/json.ts";
 import { endOfTurn } from "../runtime/waiting.ts";
-import type { History } from "../store/history.ts";
+import { callerOf, type History } from "../store/history.ts";
 
 /** The fields that a search reads. A line has more, and one of an earlier release lacks the optional ones. */
 export interface AuditLine {
@@ -45,13 +45,27 @@ const MAX_FOUND_LENGTH = 8 * 2 ** 20;
 /** A tool may be given by its id, by its name on `/mcp`, or by its name alone. */
 const toolPatterns = (tool: string): string[] => [tool, tool.replace("__", "/"), `*/${tool}`];
 
+function nameMatcher(patterns: string[] | undefined, partial: boolean | undefined): Matcher {
+  if (!patterns) return () => true;
+  if (!partial) return matcher(patterns);
+  const isPart = matcher(patterns.map((pattern) => `*${pattern.toLowerCase()}*`));
+  return (name) => isPart(name.toLowerCase());
+}
+
+/** False for most lines of other callers, which then need not be parsed. */
+function callerSieve({ caller, partial }: CallFilter): (text: string) => boolean {
+  if (!caller) return () => true;
+  const isCaller = nameMatcher(caller, partial);
+  return (text) => {
+    const written = callerOf(text);
+    return written === "" || written.includes("\\") || isCaller(written);
+  };
+}
+
 export function callMatcher(filter: CallFilter): (line: AuditLine) => boolean {
   const { session, since = Number.NEGATIVE_INFINITY, until = Number.POSITIVE_INFINITY } = filter;
-  const [isCaller, isTool] = [filter.caller, filter.tool?.flatMap(toolPatterns)].map((patterns = ["*"]): Matcher => {
-    if (!filter.partial) return matcher(patterns);
-    const isPart = matcher(patterns.map((pattern) => `*${pattern.toLowerCase()}*`));
-    return (name) => isPart(name.toLowerCase());
-  }) as [Matcher, Matcher];
+  const isCaller = nameMatcher(filter.caller, filter.partial);
+  const isTool = nameMatcher(filter.tool?.flatMap(toolPatterns), filter.partial);
   const outcomes = filter.outcome?.flatMap((outcome) => (outcome === "refused" ? REFUSED_OUTCOMES : [outcome]));
   return (line) => {
     if (!isCaller(line.caller) || !isTool(line.id) || outcomes?.includes(line.outcome) === false) return false;
@@ -83,15 +97,14 @@ export async function searchHistory(
   filter: CallFilter,
   { limit, after = 0, before = Number.MAX_SAFE_INTEGER }: { limit: number; after?: number; before?: number },
 ): Promise<FoundCalls> {
-  const matches = callMatcher(filter);
+  const [mayMatch, matches] = [callerSieve(filter), callMatcher(filter)];
   const calls: AuditLine[] = [];
   let length = 0;
   let page = await history.read(after, before);
   const latest = page.end;
   while (page.lines[0]) {
     for (const [number, text] of page.lines.toReversed()) {
-      const line: AuditLine = JSON.parse(text);
-      if (!matches(line)) continue;
+      if (!mayMatch(text) || !matches(JSON.parse(text))) continue;
       if (calls.length === limit || length > MAX_FOUND_LENGTH)
         return { calls: calls.sort(newestFirst), next: number + 1, latest };
       calls.push(parseExact(text) as AuditLine);

@@ -44,6 +44,17 @@ describe.each(STORES.filter(([name]) => name !== "shared dataDir"))("%s", (_, op
     expect(await search({ after: 5000 })).toEqual({ calls: [], latest: 1006 });
   });
 
+  test("finds a caller whose id is written with escapes, and none that only the arguments name", async () => {
+    const store = await openStore();
+    const writer = writerOn(store, 700);
+    const callers = ['a","b', "a\\b", "a\0b", "Émile"];
+    for (const [n, caller] of callers.entries()) await write(writer, n, n + 1, { caller, arguments: { caller: "x" } });
+    const found = async (filter) => numbers(await searchHistory(store.history, filter, { limit: 10 }));
+    for (const [n, caller] of callers.entries()) expect(await found({ caller: [caller] })).toEqual([n]);
+    expect(await found({ caller: ["éMI"], partial: true })).toEqual([3]);
+    expect(await found({ caller: ["x"] })).toEqual([]);
+  });
+
   test("a busy caller pushes out its own calls, and the others' go when nobody is busy", async () => {
     const store = await openStore();
     const writer = writerOn(store, 700);

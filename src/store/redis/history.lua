@@ -9,25 +9,18 @@ local added, bytes, olderBytes = tonumber(stored[1]), tonumber(stored[2]), tonum
 local function integer(number) return string.format('%d', number) end
 local function lineOf(member) return string.sub(member, string.find(member, ' ', 1, true) + 1) end
 
--- ARGV: 'read', from, before, the most lines.
+-- ARGV: 'read', from, before, the most lines. Gives the end, the lines joined by NUL, and the first one's number. Older
+-- lines have no such number, but each its own. One text costs both sides a fraction of what a list of lines does.
 if ARGV[1] == 'read' then
   added = added or length
   local oldest = added - length
   local stop = math.min(tonumber(ARGV[3]), added)
   local first = math.max(tonumber(ARGV[2]), stop - tonumber(ARGV[4]), oldest)
-  local lines = {}
   if first < stop then
-    for at, line in ipairs(redis.call('LRANGE', list, first - oldest, stop - 1 - oldest)) do
-      lines[at] = { first + at - 1, line }
-    end
-  else
-    local members = redis.call('ZREVRANGEBYSCORE', older, '(' .. integer(stop), ARGV[2], 'LIMIT', 0, ARGV[4])
-    for at = 1, #members do
-      local member = members[#members + 1 - at]
-      lines[at] = { tonumber(string.match(member, '^%d+')), lineOf(member) }
-    end
+    return { stop, table.concat(redis.call('LRANGE', list, first - oldest, stop - 1 - oldest), '\0'), first }
   end
-  return { stop, lines }
+  local members = redis.call('ZREVRANGEBYSCORE', older, '(' .. integer(stop), ARGV[2], 'LIMIT', 0, ARGV[4])
+  return { stop, table.concat(members, '\0') }
 end
 
 -- ARGV: 'append', the most lines, the most bytes, the most bytes to grow by, a lifetime in ms, and the lines.
