@@ -93,8 +93,8 @@ export class Plans {
     this.#matchers = budgets.map(({ match }) => match && matcher(match));
   }
 
-  all(caller: Caller): BudgetCounter[] {
-    return this.budgets.flatMap((budget) =>
+  all(caller: Caller, budgets = this.budgets): BudgetCounter[] {
+    return budgets.flatMap((budget) =>
       appliesTo(budget, caller) ? countersOf(budget, caller, this.grants.get(caller.id)) : [],
     );
   }
@@ -104,7 +104,8 @@ export class Plans {
     const plans = this.#plans.get(selection) ?? this.#plans.memo(selection);
     let plan = plans.get(caller);
     if (!plan) {
-      const counters = this.all(caller).filter(({ budget }) => selection[this.budgets.indexOf(budget)] === "1");
+      const selected = this.budgets.filter((_, index) => selection[index] === "1");
+      const counters = this.all(caller, selected);
       plan = { counters, placeKeys: placeKeys(counters) };
       plans.set(caller, plan);
     }

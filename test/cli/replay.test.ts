@@ -118,3 +118,12 @@ test("a caller's text stays text, and a missing file is named", async () => {
   const missing = await runCli(["replay", "--config", config, "nothing.jsonl"]);
   expect([missing.code, missing.stderr]).toEqual([2, expect.stringContaining("Cannot read nothing.jsonl")]);
 });
+
+test("long files that follow each other or run side by side are judged in the order of time", async () => {
+  const seconds = Array.from({ length: 24_000 }, (_, second) => second);
+  const files = Object.values(Object.groupBy(seconds, (second) => `${second % 2} ${second < 14_000}`));
+  const names = files.reverse().map((some) => fileOf(some.map((second) => lineAt(second, "ann", "up/read"))));
+  // A line that is judged late counts at the time of the latest, and would be one too many there.
+  const config = { upstreams: { up: { command: "true" } }, budgets: [{ name: "slow", calls: 2, per: "1s" }] };
+  expect(await replayed(config, ...names)).toMatchObject({ calls: 24_000, rows: [] });
+});

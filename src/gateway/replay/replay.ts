@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { ruleName } from "../../access/grounds.ts";
+import type { KeyEntry } from "../../access/keys.ts";
 import { Labels } from "../../access/labels.ts";
 import type { Rule } from "../../access/rule.ts";
 import { Budgets } from "../../budget/budgets.ts";
@@ -44,6 +45,8 @@ type Finding = Omit<Replayed, "before"> & { args?: unknown };
 type Gap = { lacks: "arguments" | "claims"; observer?: string };
 type Condition = Pick<Rule, "variables" | "keys" | "reads"> & Pick<Gap, "observer">;
 type Target = JudgedState["target"] & { entry: Entry };
+/** `groups` are those of the line that it was made for. */
+type KnownCaller = { caller: Caller; hasClaims: boolean; groups: unknown };
 
 const MAX_CACHED = 50_000;
 const NO_HEADERS = new Headers();
@@ -75,6 +78,10 @@ function unobserved(found: Finding, names: (string | undefined)[], lacks: string
   return { ...found, observed: observed?.length ? observed : undefined, unobserved: lacks };
 }
 
+class MeterWithoutLedger extends MemoryMeter {
+  protected override record(): void {}
+}
+
 /** Judges audit lines by a config, in order and on their own clock. Counts and labels start empty, and stay in memory. */
 export class Replay {
   #now = 0;
@@ -82,7 +89,8 @@ export class Replay {
   /** For a line without its arguments, which no hook is sent. */
   readonly #withoutHooks: Context;
   readonly #cancellation = new Cancellation();
-  readonly #callers = new LRUCache<string, { caller: Caller; hasClaims: boolean }>({ max: MAX_CACHED });
+  readonly #callers = new LRUCache<string, KnownCaller>({ max: MAX_CACHED });
+  readonly #keys: Map<string, KeyEntry[]>;
   readonly #targets = new LRUCache<string, Target | false>({ max: MAX_CACHED });
 
   /** No upstream is asked, so `context` need have none. */
@@ -91,8 +99,9 @@ export class Replay {
     store: Store,
     private readonly config: Config,
   ) {
+    this.#keys = Map.groupBy(config.auth?.keys ?? [], ({ caller }) => caller);
     const clock = (): number => this.#now;
-    const meter = new MemoryMeter({}, clock);
+    const meter = new MeterWithoutLedger({}, clock);
     const budgets = new Budgets({ ...store, meter }, IGNORED_EVENTS);
     const labels = new Labels(meter, clock);
     budgets.configure({ ...config, loop: undefined });
@@ -193,9 +202,11 @@ export class Replay {
   /** What the config would read of this call, and its line does not have. */
   #gapsOf(line: AuditLine, caller: Caller, target: Target, args: unknown, hasClaims: boolean): Gap[] {
     const { policy, config } = this.#context;
-    if (!policy.shows(caller, target.id)) return [];
     const hasArguments = isWhole(line, args);
-    const isHidden = (name: string): boolean => JSON.stringify((args as JsonObject)[name] ?? "").includes(REDACTED);
+    const isHidden = (name: string): boolean => {
+      const value = (args as JsonObject)[name];
+      return typeof value !== "number" && JSON.stringify(value ?? "").includes(REDACTED);
+    };
     const gaps: Gap[] = [];
     for (const hook of hasArguments ? [] : hooksOf(config, "call"))
       if (hook.matches(target))
@@ -205,7 +216,7 @@ export class Replay {
       else if (!hasClaims && variables.has("caller") && keys.includes("claims"))
         gaps.push({ lacks: "claims", observer });
     }
-    return gaps;
+    return gaps.length > 0 && policy.shows(caller, target.id) ? gaps : [];
   }
 
   #conditionsOf(caller: Caller, { id, entry: { cost } }: Target): Condition[] {
@@ -219,16 +230,15 @@ export class Replay {
   }
 
   /** A key's groups and claims are part of the config that is tried. A token's groups are in the line, and its claims nowhere. */
-  #callerOf({ caller: id, groups }: AuditLine): { caller: Caller; hasClaims: boolean } {
-    const name = JSON.stringify([id, groups]);
-    let known = this.#callers.get(name);
-    if (!known) {
-      const keys = this.config.auth?.keys.filter(({ caller }) => caller === id) ?? [];
+  #callerOf({ caller: id, groups }: AuditLine): KnownCaller {
+    let known = this.#callers.get(id);
+    if (!known || !Bun.deepEquals(known.groups, groups)) {
+      const keys = this.#keys.get(id) ?? [];
       const key = keys.find((each) => Bun.deepEquals(each.groups, groups)) ?? keys[0];
       const given = Array.isArray(groups) ? groups.map(String) : [];
       const caller = { id, groups: key?.groups ?? given, claims: key?.claims ?? {} };
-      known = { caller, hasClaims: key !== undefined || id === "anonymous" };
-      this.#callers.set(name, known);
+      known = { caller, hasClaims: key !== undefined || id === "anonymous", groups };
+      this.#callers.set(id, known);
     }
     return known;
   }
