@@ -63,7 +63,21 @@ class SeriesMap {
 
 const noSeries = (): SeriesMap => new SeriesMap();
 
-/** A histogram for the registry to read, for the same reason: prom-client's own cannot be filled at a scrape. */
+/** Its series are many. The registry escapes `sharedLabels` once for each object, and `labels` at every scrape. */
+class ToolCalls extends SeriesMap {
+  readonly name = "switchyard_tool_calls_total";
+  readonly help =
+    "Tool calls, refused ones too, by the outcome of their audit line. Each round of questions counts. `tool` is empty for a name that is in no list, and `upstream` is switchyard for built-in tools.";
+  readonly type = "counter";
+  readonly labelNames = ["upstream", "tool", "outcome"];
+
+  get() {
+    const { name, help, type } = this;
+    return { name, help, type, values: this.samples().map(([sharedLabels, value]) => ({ sharedLabels, value })) };
+  }
+}
+
+/** A histogram for the registry to read, since prom-client's own cannot be filled at a scrape. */
 class Durations {
   readonly name = "switchyard_tool_call_duration_seconds";
   readonly help = "Time from a tool call's arrival to its reply.";
@@ -103,7 +117,7 @@ const noDurations = () => ({ sum: 0, counts: DURATION_BUCKETS.map(() => 0) });
 /** Every metric's name starts with `switchyard_`, and no label takes a value that a caller can choose. */
 export class Metrics {
   readonly registry = new Registry();
-  readonly #calls = new SeriesMap();
+  readonly #calls = new ToolCalls();
   readonly #costs = new SeriesMap();
   readonly #clientRequests = new SeriesMap();
   readonly #upstreamRequests = new Map<string, SeriesMap>();
@@ -153,12 +167,7 @@ export class Metrics {
 
   constructor() {
     this.registry.registerMetric(this.#durations as unknown as Metric);
-    this.counter(
-      "tool_calls_total",
-      "Tool calls, refused ones too, by the outcome of their audit line. Each round of questions counts. `tool` is empty for a name that is in no list, and `upstream` is switchyard for built-in tools.",
-      ["upstream", "tool", "outcome"],
-      () => this.#calls.samples(),
-    );
+    this.registry.registerMetric(this.#calls as unknown as Metric);
     this.counter("cost_total", "Cost charged, net of refunds.", ["upstream"], () => this.#costs.samples(MICROS));
     this.counter(
       "client_requests_total",
