@@ -1,6 +1,20 @@
-import { CST, type Document, Lexer, parseDocument, visit, YAMLParseError, type YAMLSeq } from "yaml";
+import {
+  CST,
+  type Document,
+  isCollection,
+  isNode,
+  isPair,
+  isSeq,
+  Lexer,
+  type Node,
+  parseDocument,
+  YAMLParseError,
+  type YAMLSeq,
+} from "yaml";
 
 const BATCH_ITEMS = 500;
+/** Finding the batches takes a pass of its own, which a text of this size is not worth. */
+const SMALL_LENGTH = 128 * 1024;
 
 /** Whole items of one block list, which follow the item whose line starts at `after`. */
 interface Batch {
@@ -35,9 +49,21 @@ function itemLines(text: string): number[][] {
 }
 
 function* batchesOf(text: string): Generator<Batch> {
+  if (text.length <= SMALL_LENGTH) return;
   for (const [after = 0, ...lines] of itemLines(text))
     for (let at = 0; at + BATCH_ITEMS < lines.length; at += BATCH_ITEMS)
       yield { after, start: lines[at] as number, end: lines[at + BATCH_ITEMS] as number };
+}
+
+/** Parents first. The library's `visit` copies the path to each node, which takes a quarter as long as parsing. */
+export function eachNode(node: unknown, see: (node: Node) => void): void {
+  if (isPair(node)) {
+    eachNode(node.key, see);
+    eachNode(node.value, see);
+  } else if (isNode(node)) {
+    see(node);
+    if (isCollection(node)) for (const item of node.items) eachNode(item, see);
+  }
 }
 
 function parse(text: string, offset: number, errors: YAMLParseError[]): Document {
@@ -47,7 +73,9 @@ function parse(text: string, offset: number, errors: YAMLParseError[]): Document
   for (const { pos, code, message } of [...document.errors.slice(0, 1), ...unknownTags])
     errors.push(new YAMLParseError([pos[0] + offset, pos[1] + offset], code, message));
   if (offset > 0)
-    visit(document, { Node: (_, { range }) => void range?.splice(0, 3, ...range.map((at) => at + offset)) });
+    eachNode(document.contents, (node) => {
+      if (node.range) node.range = [node.range[0] + offset, node.range[1] + offset, node.range[2] + offset];
+    });
   return document;
 }
 
@@ -67,11 +95,9 @@ export function composeYaml(text: string): { document: Document; error: YAMLPars
   }
   const document = parse(rest + text.slice(rest.length), 0, errors);
   if (itemsAfter.size > 0) {
-    visit(document, {
-      Seq(_, list) {
-        const items = itemsAfter.get(list.range?.[0] ?? -1);
-        if (items) list.items = [list.items[0], ...items, ...list.items.slice(1)];
-      },
+    eachNode(document.contents, (list) => {
+      const items = isSeq(list) && itemsAfter.get(list.range?.[0] ?? -1);
+      if (items) list.items = [list.items[0], ...items, ...list.items.slice(1)];
     });
   }
   return { document, error: errors.sort((a, b) => a.pos[0] - b.pos[0])[0] };

@@ -6,14 +6,13 @@ import {
   isScalar,
   isSeq,
   type Scalar,
-  visit,
   type YAMLError,
   type YAMLMap,
 } from "yaml";
 import type { SourceLocation } from "../problem.ts";
 import { childPath, type MapNode, mapAt, type Node } from "../tree.ts";
 import { addEntry, type ConfigText, MAX_DEPTH, NO_BREAK_SPACE, SyntaxProblem, TOO_DEEP } from "./source.ts";
-import { composeYaml } from "./yaml-document.ts";
+import { composeYaml, eachNode } from "./yaml-document.ts";
 
 /** @limit Values that a YAML config expands to through aliases | A config error */
 const MAX_VALUES = 500_000;
@@ -40,15 +39,13 @@ function describeYamlError({ code, message }: YAMLError, line: string): string {
   return `not valid YAML: ${cause}${hint ? `; ${hint}` : ""}`;
 }
 
-/** The target of each alias, in one pass where the library makes one for each, and the lists that an alias can reach. */
+/** The target of each alias, in one pass where the library makes one for each, and the nodes that an alias can reach. */
 function resolveAliases(document: Document): { targets: Map<unknown, unknown>; shared: Set<unknown> } {
   const [anchors, targets, shared] = [new Map<string, unknown>(), new Map(), new Set()];
-  visit(document, {
-    Node(_, node, parents) {
-      if (isAlias(node)) targets.set(node, anchors.get(node.source));
-      else if (node.anchor) anchors.set(node.anchor, node);
-      if (isSeq(node) && [node, ...parents].some((one) => isCollection(one) && one.anchor)) shared.add(node);
-    },
+  eachNode(document.contents, (node) => {
+    if (isAlias(node)) targets.set(node, anchors.get(node.source));
+    else if (node.anchor) anchors.set(node.anchor, node);
+    if (isCollection(node) && node.anchor && !shared.has(node)) eachNode(node, (inner) => shared.add(inner));
   });
   return { targets, shared };
 }
