@@ -75,8 +75,8 @@ function settings(): string {
   ]);
 }
 
-function commands(): string {
-  const root = program();
+async function commands(): Promise<string> {
+  const root = await program();
   const optionRows = ({ options }: Command): string[][] => options.map((each) => [code(each.flags), each.description]);
   const common = optionRows(root.commands[0] as Command).filter((row) =>
     root.commands.every((command) => optionRows(command).some(([flags]) => flags === row[0])),
@@ -179,7 +179,7 @@ async function limits(): Promise<string> {
 export async function referencePages(): Promise<Record<string, string>> {
   return {
     "settings.md": settings(),
-    "commands.md": commands(),
+    "commands.md": await commands(),
     "metrics.md": await metrics(),
     "limits.md": await limits(),
     "api.md": api(),

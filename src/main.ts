@@ -2,7 +2,7 @@
 import { CommanderError } from "commander";
 import { LockError } from "./catalog/lock.ts";
 import { printJson, UsageError } from "./cli/command.ts";
-import { programOf } from "./cli/root.ts";
+import { program } from "./cli/program.ts";
 import { LOADER_ARGUMENT, OPENAPI_ARGUMENT, writeLoadedConfig } from "./config/load-in-child.ts";
 import { ConfigError } from "./config/problem.ts";
 import { flushLog } from "./telemetry/log.ts";
@@ -23,9 +23,7 @@ function report(error: unknown): number {
 async function run([first, path = ""]: string[]): Promise<unknown> {
   if (first === OPENAPI_ARGUMENT) return (await import("./upstream/openapi/document/load.ts")).writeApi();
   if (first === LOADER_ARGUMENT) return writeLoadedConfig(path);
-  // Not at the top: a server would hold every command for as long as it runs, and the two children above need none.
-  if (first === "serve") return programOf([(await import("./cli/serve.ts")).serveCommand]).parseAsync();
-  return (await import("./cli/program.ts")).program().parseAsync();
+  return (await program(first)).parseAsync();
 }
 
 // No top-level await, which the installed command's bytecode cannot have.

@@ -1,44 +1,36 @@
-import type { Command } from "commander";
-import { approvalsCommand } from "./approvals.ts";
-import { auditCommand } from "./audit.ts";
-import { backupCommand } from "./backup.ts";
-import { callCommand } from "./call.ts";
-import { callsCommand } from "./calls.ts";
-import { checkCommand } from "./check.ts";
-import { consoleCommand } from "./console.ts";
-import { explainCommand } from "./explain.ts";
-import { grantCommand } from "./grant.ts";
-import { keyCommand } from "./key.ts";
-import { keysCommand } from "./keys.ts";
-import { lockCommand } from "./lock.ts";
-import { disconnectCommand, signOutCommand } from "./people.ts";
-import { replayCommand } from "./replay.ts";
-import { programOf } from "./root.ts";
-import { serveCommand } from "./serve.ts";
-import { suspendCommand } from "./suspend.ts";
-import { toolsCommand } from "./tools.ts";
-import { usageCommand } from "./usage.ts";
+import { Command } from "commander";
+import { SWITCHYARD } from "../protocol/versions.ts";
 
-const COMMANDS = [
-  serveCommand,
-  checkCommand,
-  toolsCommand,
-  callCommand,
-  explainCommand,
-  callsCommand,
-  auditCommand,
-  replayCommand,
-  consoleCommand,
-  approvalsCommand,
-  keyCommand,
-  keysCommand,
-  grantCommand,
-  usageCommand,
-  suspendCommand,
-  signOutCommand,
-  disconnectCommand,
-  lockCommand,
-  backupCommand,
-];
+const COMMANDS: Record<string, () => Promise<Command>> = {
+  serve: async () => (await import("./serve.ts")).serveCommand(),
+  check: async () => (await import("./check.ts")).checkCommand(),
+  tools: async () => (await import("./tools.ts")).toolsCommand(),
+  call: async () => (await import("./call.ts")).callCommand(),
+  explain: async () => (await import("./explain.ts")).explainCommand(),
+  calls: async () => (await import("./calls.ts")).callsCommand(),
+  audit: async () => (await import("./audit.ts")).auditCommand(),
+  replay: async () => (await import("./replay.ts")).replayCommand(),
+  console: async () => (await import("./console.ts")).consoleCommand(),
+  approvals: async () => (await import("./approvals.ts")).approvalsCommand(),
+  key: async () => (await import("./key.ts")).keyCommand(),
+  keys: async () => (await import("./keys.ts")).keysCommand(),
+  grant: async () => (await import("./grant.ts")).grantCommand(),
+  usage: async () => (await import("./usage.ts")).usageCommand(),
+  suspend: async () => (await import("./suspend.ts")).suspendCommand(),
+  "sign-out": async () => (await import("./people.ts")).signOutCommand(),
+  disconnect: async () => (await import("./people.ts")).disconnectCommand(),
+  lock: async () => (await import("./lock.ts")).lockCommand(),
+  backup: async () => (await import("./backup.ts")).backupCommand(),
+};
 
-export const program = (): Command => programOf(COMMANDS);
+/** With only the command that the first argument names, so that it loads no code of the others. Else with all. */
+export async function program(first = ""): Promise<Command> {
+  const root = new Command("switchyard")
+    .description("Many MCP servers behind one URL, with budgets, access rules and metrics.")
+    .version(SWITCHYARD.version)
+    .exitOverride();
+  if (first === "--version" || first === "-V") return root;
+  for (const [name, make] of Object.entries(COMMANDS))
+    if (name === first || !Object.hasOwn(COMMANDS, first)) root.addCommand(await make());
+  return root;
+}

@@ -19,9 +19,11 @@ export function serveCommand(): Command {
         const { serveStdio } = await import("./serve-stdio.ts");
         return serveStdio(url, options, await openTracing(process.env));
       }
-      const { caller, group, header, upstream, callbackPort } = options;
-      if ((url ?? caller ?? group ?? header ?? upstream ?? callbackPort) !== undefined)
-        throw new UsageError("A URL, --caller, --group, --header, --upstream and --callback-port need --stdio.");
+      const { caller, group, header, upstream, toolset, callbackPort } = options;
+      if ((url ?? caller ?? group ?? header ?? upstream ?? toolset ?? callbackPort) !== undefined)
+        throw new UsageError(
+          "A URL, --caller, --group, --header, --upstream, --toolset and --callback-port need --stdio.",
+        );
       const path = configPath(options);
       await runServer(path, await openTracing(process.env));
     },

@@ -104,3 +104,8 @@ test("an upstream's text cannot steer a terminal through --json", async () => {
   expect(stdout).toContain("a\\u009b2J\\u202eb");
   expect(json.tools[0].description).toBe(description);
 });
+
+test("serve refuses --toolset without --stdio, where it would serve every tool", async () => {
+  const { code, stderr } = await runCli(["serve", "--toolset", "sales"]);
+  expect([code, stderr]).toEqual([2, expect.stringContaining("need --stdio")]);
+});
