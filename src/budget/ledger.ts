@@ -1,16 +1,17 @@
-import { matcher } from "../config/pattern.ts";
 import { MICROS } from "../config/units.ts";
 import { memory } from "../runtime/memory.ts";
 import { nextSlice } from "../runtime/waiting.ts";
+import { eachYielding } from "../runtime/yielding.ts";
 import { type DaySummary, dayOf, type LedgerEntry, type SummaryKind } from "../store/meter.ts";
 import type { Store } from "../store/store.ts";
-import { parseRow } from "./ledger-rows.ts";
-
-export const COLUMNS = ["caller", "group", "upstream", "tool", "costCentre", "day"] as const;
-export type LedgerColumn = (typeof COLUMNS)[number];
-
-/** For some columns, patterns of which one must fit. */
-export type UsageFilter = Partial<Record<Exclude<LedgerColumn, "day">, string[]>>;
+import {
+  type LedgerColumn,
+  LedgerSums,
+  MAX_USAGE_ROWS,
+  namesOf,
+  TooManyRows,
+  type UsageFilter,
+} from "./ledger-sums.ts";
 
 export interface LedgerSum {
   /** One for each column. "" stands for no group, or no cost centre. */
@@ -22,10 +23,7 @@ export interface LedgerSum {
   cost: bigint;
 }
 
-/** @limit Rows of a usage report; in the admin API with `day` as a column, rows of each day | The report is refused */
-export const MAX_USAGE_ROWS = 200_000;
-
-export class TooManyRows extends Error {}
+export type DayTotal = Pick<LedgerSum, "calls" | "cost"> & { day: string };
 
 /** Millionths as an exact decimal. */
 export function decimal(micros: bigint | number): string {
@@ -33,152 +31,117 @@ export function decimal(micros: bigint | number): string {
   return `${digits.slice(0, -6)}.${digits.slice(-6)}`.replace(/\.?0*$/, "");
 }
 
-/** A report may have so many that the names stay one text until a row is given out. */
-type CompactSum = Omit<LedgerSum, "names"> & { key: string };
-
 const PART_ROWS = 500;
-const SLICE_ROWS = 2000;
+const SLICE_ROWS = 2500;
 const DAYS_A_READ = 25;
-const [PLACEMENT_BYTES, MAX_PLACEMENT_BYTES] = [200, 8 * 2 ** 20];
-const NONE: string[] = [];
 /** Each step of summing a day with more rows leaves tens of megabytes of garbage. */
 const LARGE_DAY_ROWS = 50_000;
 
-/** Keys sort as their lists of names do. */
-const keyOf = (names: string[]): string => names.map((name) => name.replaceAll("\0", "\0\x01")).join("\0\0");
-const namesOf = (key: string): string[] => key.split("\0\0").map((name) => name.replaceAll("\0\x01", "\0"));
+type Sum = Omit<LedgerSum, "names"> & { key: string };
 
-/** The sums that a row of the ledger adds to, with "" for the day, and its caller's groups. */
-interface Placement {
-  keys: string[];
-  groups: string[];
-  row: string;
-  /** The one that followed it last. */
-  next?: Placement;
-}
-
-/** Most rows come again day after day, in the same order. Comparing a row with the expected one costs less than hashing it. */
-function placing(by: readonly LedgerColumn[], filter: UsageFilter): (row: string) => Placement {
-  const filters = Object.entries(filter).flatMap(([column, patterns]) =>
-    patterns ? [{ column: column as LedgerColumn, matches: matcher(patterns) }] : [],
-  );
-  const place = (row: string): Placement => {
-    const { caller, groups, id, costCentre } = parseRow(row);
-    const upstream = id.split("/", 1);
-    const values = { caller: [caller], group: groups, upstream, tool: [id], costCentre: [costCentre], day: [""] };
-    for (const { column, matches } of filters) {
-      values[column] = values[column].filter((value) => matches(value));
-      if (values[column].length === 0) return { keys: NONE, groups: NONE, row };
-    }
-    const keys = (by.includes("group") ? values.group : [""]).map((group) =>
-      keyOf(by.map((column) => (column === "group" ? group : (values[column][0] ?? "")))),
-    );
-    return { keys, groups: by.includes("caller") ? groups.filter(Boolean) : NONE, row };
-  };
-  const known = new Map<string, Placement>();
-  let bytes = 0;
-  let last: Placement | undefined;
-  return (row) => {
-    let placement = last?.next?.row === row ? last.next : known.get(row);
-    if (!placement) {
-      placement = place(row);
-      bytes += 3 * row.length + PLACEMENT_BYTES;
-      if (bytes > MAX_PLACEMENT_BYTES) return placement;
-      known.set(row, placement);
-    }
-    if (last) last.next = placement;
-    last = placement;
-    return placement;
-  };
-}
-
-/** Undefined if the columns need the whole rows. */
-function summaryFor(columns: string[]): SummaryKind | undefined {
+function summaryFor(columns: string[]): SummaryKind {
   const needsCallers = columns.some((column) => ["caller", "group", "costCentre"].includes(column));
-  if (columns.includes("tool") || columns.includes("upstream")) return needsCallers ? undefined : "tools";
+  if (columns.includes("tool") || columns.includes("upstream")) return needsCallers ? "rows" : "tools";
   return needsCallers ? "callers" : "total";
 }
 
-/** In order, as a JSON text for each part, which takes a fraction of the objects' memory while a reader is slow. */
-async function packed(sums: CompactSum[]): Promise<string[]> {
-  sums.sort((a, b) => Number(b.cost - a.cost) || b.calls - a.calls || (a.key < b.key ? -1 : 1));
+async function addEntries(sums: LedgerSums, entries: LedgerEntry[]): Promise<void> {
+  const isLarge = entries.length > LARGE_DAY_ROWS;
+  if (isLarge) memory.collectIfScarce();
+  for (let from = 0; from < entries.length; from += SLICE_ROWS) {
+    if (entries.length > PART_ROWS) await nextSlice();
+    for (const { row, calls, cost } of entries.slice(from, from + SLICE_ROWS))
+      sums.add(row, 0, row.length, calls, cost);
+  }
+  // Or they would stay reachable for as long as a reader takes.
+  entries.length = 0;
+  if (isLarge) memory.collectIfScarce();
+}
+
+/** The sums of each day if that is a column, and else of all, costliest first. It adds each day with a call to `totals`. */
+async function* sortedSums(
+  { meter }: Store,
+  days: string[],
+  by: readonly LedgerColumn[],
+  filter: UsageFilter,
+  totals: DayTotal[],
+): AsyncGenerator<[day: string, sums: Sum[]]> {
+  const sums = new LedgerSums(by, filter);
+  const sorted = days.toSorted();
+  const kind = summaryFor([...by, ...Object.keys(filter).filter((column) => filter[column as keyof UsageFilter])]);
+  let summaries: (DaySummary | undefined)[] = [];
+  for (const [at, day] of sorted.entries()) {
+    if (at % DAYS_A_READ === 0) summaries = (await meter.summaries?.(sorted.slice(at, at + DAYS_A_READ), kind)) ?? [];
+    if (at > 0) await nextSlice();
+    const parts = summaries.shift()?.();
+    if (!parts) await addEntries(sums, await meter.ledger(day));
+    for (const rows of parts ?? []) while (rows.addTo(sums, SLICE_ROWS)) await nextSlice();
+    const { calls, cost } = sums.takeTotal();
+    if (calls > 0) totals.push({ day, calls, cost });
+    if (!by.includes("day") && at < days.length - 1) continue;
+    const all = sums.takeSums().map(({ key, groups, calls, cost }) => ({ key, groups, calls, cost }));
+    yield [
+      day,
+      all.sort((a, b) =>
+        a.cost !== b.cost ? (a.cost < b.cost ? 1 : -1) : b.calls - a.calls || (a.key < b.key ? -1 : 1),
+      ),
+    ];
+  }
+}
+
+function named({ key, groups, calls, cost }: Sum, by: readonly LedgerColumn[], day: string): LedgerSum {
+  const names = by.length > 0 ? namesOf(key).map((name, column) => (by[column] === "day" ? day : name)) : [];
+  return { names, groups, calls, cost };
+}
+
+/** Empties `sums` into a JSON text for each part, which takes a fraction of the objects' memory while a reader is slow. */
+async function packed(sums: Sum[]): Promise<string[]> {
   const parts: string[] = [];
   for (let at = 0; at < sums.length; at += PART_ROWS) {
     if (at > 0) await nextSlice();
     const rows = sums.slice(at, at + PART_ROWS);
     parts.push(JSON.stringify(rows.map(({ key, groups, calls, cost }) => [key, groups, calls, String(cost)])));
   }
+  const isLarge = sums.length > LARGE_DAY_ROWS;
+  sums.length = 0;
+  if (isLarge) memory.collectIfScarce();
   return parts;
 }
 
 /**
  * The sums over these days, a few at a time. They are costliest first, but in the order of days if that is a column, and
- * then only one day is in memory. A call counts in full for each of its caller's groups, and once in `total`.
+ * then only one day is in memory. A call counts in full for each of its caller's groups, and once in `totals`.
  */
 export async function* usageParts(
   store: Store,
   days: string[],
   by: readonly LedgerColumn[],
   filter: UsageFilter,
-  total: Pick<LedgerSum, "calls" | "cost">,
+  totals: DayTotal[],
 ): AsyncGenerator<LedgerSum[]> {
-  const placeOf = placing(by, filter);
-  const sums = new Map<string, CompactSum>();
-  const add = ({ row, calls, cost }: LedgerEntry): void => {
-    if (calls <= 0) return;
-    const { keys, groups } = placeOf(row);
-    if (keys.length === 0) return;
-    for (const key of keys) {
-      const sum = sums.get(key);
-      if (sum) {
-        for (const each of groups) if (!sum.groups.includes(each)) sum.groups = [...sum.groups, each];
-        sum.calls += calls;
-        sum.cost += cost;
-      } else if (sums.set(key, { key, groups, calls, cost }).size > MAX_USAGE_ROWS) throw new TooManyRows();
-    }
-    total.calls += calls;
-    total.cost += cost;
-  };
-  const sorted = days.toSorted();
-  const kind = summaryFor([...by, ...Object.keys(filter).filter((column) => filter[column as keyof UsageFilter])]);
-  let summaries: (DaySummary | undefined)[] = [];
-  for (const [at, day] of sorted.entries()) {
-    if (kind && at % DAYS_A_READ === 0)
-      summaries = (await store.meter.summaries?.(sorted.slice(at, at + DAYS_A_READ), kind)) ?? [];
-    const entries = summaries.shift()?.() ?? (await store.meter.ledger(day));
-    const isLarge = entries.length > LARGE_DAY_ROWS;
-    if (isLarge) memory.collectIfScarce();
-    for (let from = 0; from < entries.length; from += SLICE_ROWS) {
-      if (at > 0 || entries.length > PART_ROWS) await nextSlice();
-      for (const entry of entries.slice(from, from + SLICE_ROWS)) add(entry);
-    }
-    // Or they would stay reachable for as long as a reader takes.
-    entries.length = 0;
-    if (isLarge) memory.collectIfScarce();
-    if (!by.includes("day") && at < days.length - 1) continue;
-    const parts = await packed([...sums.values()]);
-    sums.clear();
-    if (isLarge) memory.collectIfScarce();
-    for (const [index, part] of parts.entries()) {
+  for await (const [day, sums] of sortedSums(store, days, by, filter, totals)) {
+    for (const [index, part] of (await packed(sums)).entries()) {
       if (index > 0) await nextSlice();
       const rows: [string, string[], number, string][] = JSON.parse(part);
-      yield rows.map(([key, groups, calls, cost]) => ({
-        names: by.length > 0 ? namesOf(key).map((name, column) => (by[column] === "day" ? day : name)) : [],
-        groups,
-        calls,
-        cost: BigInt(cost),
-      }));
+      yield rows.map(([key, groups, calls, cost]) => named({ key, groups, calls, cost: BigInt(cost) }, by, day));
     }
   }
 }
 
+export const totalOf = (totals: DayTotal[]): Pick<LedgerSum, "calls" | "cost"> => ({
+  calls: totals.reduce((sum, { calls }) => sum + calls, 0),
+  cost: totals.reduce((sum, { cost }) => sum + cost, 0n),
+});
+
 /** All of `usageParts` at once, and their total. */
 export async function usageOf(store: Store, days: string[], by: readonly LedgerColumn[], filter: UsageFilter = {}) {
   const rows: LedgerSum[] = [];
-  const total = { calls: 0, cost: 0n };
-  for await (const part of usageParts(store, days, by, filter, total))
-    if (rows.push(...part) > MAX_USAGE_ROWS) throw new TooManyRows();
-  return { rows, total };
+  const totals: DayTotal[] = [];
+  for await (const [day, sums] of sortedSums(store, days, by, filter, totals)) {
+    if (rows.length + sums.length > MAX_USAGE_ROWS) throw new TooManyRows();
+    await eachYielding(sums, (sum) => rows.push(named(sum, by, day)));
+  }
+  return { rows, totals, total: totalOf(totals) };
 }
 
 /** Today's costliest callers, with `cost` as a plain decimal. Rejects with `StoreUnavailable`. */

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { getUsage, type UsageReport, usageCsv } from "../admin/api/operations/usage.ts";
-import { COLUMNS, type LedgerColumn } from "../budget/ledger.ts";
+import { COLUMNS, type LedgerColumn } from "../budget/ledger-sums.ts";
 import { checkFlags, collect, print, printable, printJson, textTable, UsageError } from "./command.ts";
 import { type OperatorOptions, operate, operatorCommand } from "./operate.ts";
 import { resetCommand } from "./usage-reset.ts";

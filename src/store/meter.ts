@@ -90,11 +90,21 @@ export interface LedgerEntry {
   cost: bigint;
 }
 
-/** A day's rows, summed over all tools, over all callers (with their groups and cost centres), or over both. */
-export type SummaryKind = "callers" | "tools" | "total";
+/** A day's rows as they are, or summed over all tools, over all callers (with their groups and cost centres), or over both. */
+export type SummaryKind = "rows" | "callers" | "tools" | "total";
+
+export interface RowSums {
+  /** The row is that part of the text. A cost that is a number has at most 15 digits. */
+  add(text: string, from: number, to: number, calls: number, cost: number | bigint): void;
+}
+
+export interface RowReader {
+  /** Adds so many of the rows. Returns whether more are left. */
+  addTo(sums: RowSums, count: number): boolean;
+}
 
 /** A closed day's summary, which takes little memory until it is read. The parts of a row that it sums over are "". */
-export type DaySummary = () => LedgerEntry[];
+export type DaySummary = () => RowReader[];
 
 /** Counters, loop guards, labels and the ledger. Updates take effect in order, and before any charge that is given later. */
 export interface Meter {

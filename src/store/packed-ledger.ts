@@ -1,5 +1,5 @@
 import { eachYielding } from "../runtime/yielding.ts";
-import type { LedgerEntry, SummaryKind } from "./meter.ts";
+import type { LedgerEntry, RowReader, RowSums, SummaryKind } from "./meter.ts";
 
 export const PACKED_VERSION = "1";
 /** Summaries follow from the rows, so those of another version are ignored. */
@@ -18,11 +18,70 @@ export function packLedger(entries: readonly LedgerEntry[]): Promise<Buffer> {
   return Bun.zstdCompress(JSON.stringify(columns), { level: COMPRESSION_LEVEL });
 }
 
-export function unpackLedger(version: string, bytes: Uint8Array): LedgerEntry[] {
+function decompressed(version: string, bytes: Uint8Array): Buffer {
   if (version !== PACKED_VERSION)
     throw new Error(`The ledger holds a day packed in version ${version} of the format, which needs a later release.`);
-  const [rows, calls, costs] = JSON.parse(Bun.zstdDecompressSync(bytes).toString()) as Columns;
+  return Bun.zstdDecompressSync(bytes);
+}
+
+export function unpackLedger(version: string, bytes: Uint8Array): LedgerEntry[] {
+  const [rows, calls, costs] = JSON.parse(decompressed(version, bytes).toString()) as Columns;
   return rows.map((row, index) => ({ row, calls: calls[index] ?? 0, cost: BigInt(costs[index] ?? 0) }));
+}
+
+const [QUOTE, MINUS, ZERO, NINE, OPEN] = Buffer.from('"-09[') as unknown as [number, number, number, number, number];
+
+/** The whole numbers of one column, quoted or not. */
+class NumberReader {
+  constructor(
+    private readonly json: Buffer,
+    private at: number,
+    private readonly separatorLength: number,
+  ) {}
+
+  next(): number | bigint {
+    const { json, at: from } = this;
+    const isNegative = json[from] === MINUS;
+    let at = isNegative ? from + 1 : from;
+    let value = 0;
+    for (let byte = json[at] as number; byte >= ZERO && byte <= NINE; byte = json[++at] as number)
+      value = value * 10 + (byte - ZERO);
+    this.at = at + this.separatorLength;
+    return at - from > 15 ? BigInt(json.toString("latin1", from, at)) : isNegative ? -value : value;
+  }
+}
+
+/**
+ * Reads a packed day where it lies, since a report may read millions of rows, and JSON.parse makes two strings of each.
+ * Rows are made of `keyPart`s, so their JSON has no escapes.
+ */
+export class PackedRows implements RowReader {
+  readonly #text: string;
+  readonly #calls: NumberReader;
+  readonly #costs: NumberReader;
+  /** Of the next row's first quote. */
+  #at = "[[".length;
+
+  constructor(version: string, bytes: Uint8Array) {
+    const json = decompressed(version, bytes);
+    const costsAt = json.lastIndexOf(OPEN);
+    const callsAt = json.lastIndexOf(OPEN, costsAt - 1);
+    this.#text = json.toString("utf8", 0, callsAt);
+    this.#calls = new NumberReader(json, callsAt + "[".length, ",".length);
+    this.#costs = new NumberReader(json, costsAt + '["'.length, '","'.length);
+  }
+
+  addTo(sums: RowSums, count: number): boolean {
+    const text = this.#text;
+    let at = this.#at;
+    for (let left = count; left > 0 && text.charCodeAt(at) === QUOTE; left--) {
+      const end = text.indexOf('"', at + 1);
+      sums.add(text, at + 1, end, Number(this.#calls.next()), this.#costs.next());
+      at = end + '",'.length;
+    }
+    this.#at = at;
+    return text.charCodeAt(at) === QUOTE;
+  }
 }
 
 export function addLedgerEntry(sums: Map<string, LedgerEntry>, row: string, calls: number, cost: bigint): void {
@@ -34,8 +93,10 @@ export function addLedgerEntry(sums: Map<string, LedgerEntry>, row: string, call
   }
 }
 
-/** A day's summaries, each packed as rows are. Like a report, they leave out a row whose calls were all refunded. */
-export async function packSummaries(entries: readonly LedgerEntry[]): Promise<Record<SummaryKind, Buffer>> {
+/** A day's sums, each packed as rows are. Like a report, they leave out a row whose calls were all refunded. */
+export async function packSummaries(
+  entries: readonly LedgerEntry[],
+): Promise<Record<Exclude<SummaryKind, "rows">, Buffer>> {
   const [callers, tools, total] = [new Map(), new Map(), new Map()];
   await eachYielding(entries, ({ row, calls, cost }) => {
     if (calls <= 0) return;

@@ -23,6 +23,9 @@ test("a report of many parts is whole and in order, as JSON and as CSV", async (
   const { rows, total } = await (await fetch(url)).json();
   expect(rows.map(({ day, caller, calls, cost }) => [day, caller, calls, cost].join())).toEqual(expected);
   expect(total).toMatchObject({ calls: 3600, cost: 3 * 600 * 1199 });
+  expect((await (await fetch(`${url}&daily=true&caller=c2`)).json()).days).toEqual(
+    DAYS.map((day) => ({ day, calls: 1, cost: 2, exactCost: "2" })),
+  );
   expect(await (await fetch(`${url}&format=csv`)).text()).toBe(`day,caller,calls,cost\n${expected.join("\n")}\n`);
 });
 

@@ -1,8 +1,17 @@
 import { MAX_RETENTION_DAYS } from "../../config/units.ts";
+import { eachYielding } from "../../runtime/yielding.ts";
 import { log } from "../../telemetry/log.ts";
 import { believe } from "../believed-time.ts";
 import { DAY_MS, type DaySummary, dayOf, type LedgerEntry, type SummaryKind } from "../meter.ts";
-import { PACKED_VERSION, packLedger, packSummaries, SUMMARY_VERSION, unpackLedger } from "../packed-ledger.ts";
+import {
+  addLedgerEntry,
+  PACKED_VERSION,
+  PackedRows,
+  packLedger,
+  packSummaries,
+  SUMMARY_VERSION,
+  unpackLedger,
+} from "../packed-ledger.ts";
 import { StoreUnavailable } from "../store.ts";
 import { dayKeys } from "./batch.ts";
 import { type RedisConnection, Script } from "./connection.ts";
@@ -18,7 +27,6 @@ const CLOCK_VERSION = "1";
 
 export const NO_ROWS: DaySummary = () => [];
 
-type Sums = Map<string, LedgerEntry>;
 type DayKeys = [open: string, frozen: string, packed: string];
 
 /**
@@ -46,8 +54,6 @@ export class RedisLedger {
 
   async read(day: number): Promise<LedgerEntry[]> {
     const keys = this.#keysOf(day);
-    const [packed] = await this.summaries([day], "rows");
-    if (packed) return packed();
     for (;;) {
       const stage = await this.connection.run(SCRIPT, keys, ["stage"]);
       const entries = await this.#sum(keys[2], [keys[0], keys[1]]);
@@ -55,8 +61,8 @@ export class RedisLedger {
     }
   }
 
-  /** With "rows", the packed rows themselves. A day that has no open rows now has them all in the packed ones afterwards. */
-  async summaries(days: number[], kind: SummaryKind | "rows"): Promise<(DaySummary | undefined)[]> {
+  /** A day that has no open rows now has them all in the packed ones afterwards. */
+  async summaries(days: number[], kind: SummaryKind): Promise<(DaySummary | undefined)[]> {
     const replies = await this.connection.command(async (client) => {
       const pipeline = client.pipeline();
       for (const [open, frozen, packed] of days.map((day) => this.#keysOf(day)))
@@ -70,7 +76,7 @@ export class RedisLedger {
       if (replies[2 * index] !== 0) return undefined;
       if (!version) return NO_ROWS;
       if (!bytes || (kind !== "rows" && String(summarised) !== `${SUMMARY_VERSION} ${generation}`)) return undefined;
-      return () => unpackLedger(String(version), bytes);
+      return () => [new PackedRows(String(version), bytes)];
     });
   }
 
@@ -189,31 +195,31 @@ export class RedisLedger {
 
   async #sum(packed: string, hashes: string[]): Promise<LedgerEntry[]> {
     const [version, bytes] = await this.connection.command((client) => client.hmgetBuffer(packed, "version", "rows"));
-    const entries = bytes ? unpackLedger(String(version), bytes) : [];
-    let sums: Sums | undefined;
-    for (const key of hashes) {
-      for (const [field, value] of await this.#scan(key)) {
-        sums ??= new Map(entries.map((entry) => [entry.row, entry]));
-        const row = field.slice(field.indexOf(" ") + 1);
-        const entry = sums.get(row) ?? { row, calls: 0, cost: 0n };
-        if (field.startsWith("calls ")) entry.calls += Number(value);
-        else entry.cost += BigInt(value);
-        sums.set(row, entry);
-      }
-    }
-    return sums ? [...sums.values()] : entries;
+    const parts = [bytes ? unpackLedger(String(version), bytes) : []];
+    for (const key of hashes) parts.push(await this.#scan(key));
+    const filled = parts.filter((part) => part.length > 0);
+    if (filled.length <= 1) return filled[0] ?? [];
+    const sums = new Map<string, LedgerEntry>();
+    await eachYielding(filled.flat(), ({ row, calls, cost }) => addLedgerEntry(sums, row, calls, cost));
+    return [...sums.values()];
   }
 
-  /** HSCAN may return a field twice, so the fields are gathered before they are summed. */
-  async #scan(key: string): Promise<Map<string, string>> {
-    const fields = new Map<string, string>();
+  /** HSCAN may return a field twice, so a value is set and not added. */
+  async #scan(key: string): Promise<LedgerEntry[]> {
+    const entries = new Map<string, LedgerEntry>();
     let cursor = "0";
     do {
       const [next, flat] = await this.connection.command((client) => client.hscan(key, cursor, "COUNT", 1000));
-      for (let at = 0; at < flat.length; at += 2) fields.set(flat[at] as string, flat[at + 1] as string);
+      for (let at = 0; at < flat.length; at += 2) {
+        const [field, value] = [flat[at] as string, flat[at + 1] as string];
+        const row = field.slice(field.indexOf(" ") + 1);
+        const entry = entries.get(row) ?? entries.getOrInsert(row, { row, calls: 0, cost: 0n });
+        if (field.startsWith("calls ")) entry.calls = Number(value);
+        else entry.cost = BigInt(value);
+      }
       cursor = next;
     } while (cursor !== "0");
-    return fields;
+    return [...entries.values()];
   }
 
   #keysOf(day: number): DayKeys {

@@ -1,6 +1,7 @@
 import { readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { randomId } from "../../runtime/random-id.ts";
+import { nextSlice } from "../../runtime/waiting.ts";
 import { CAPACITY } from "../memory-meter.ts";
 import { DAY_MS, type DaySummary, dayOf, type LedgerEntry, type SummaryKind } from "../meter.ts";
 import type { DataFile } from "./database.ts";
@@ -8,6 +9,9 @@ import { dropSummaries, readSummary } from "./summaries.ts";
 
 const ADD = `INSERT INTO ledger VALUES (?, ?, ?, ?)
   ON CONFLICT DO UPDATE SET calls = calls + excluded.calls, cost = cost + excluded.cost`;
+const READ =
+  "SELECT row, calls, CAST(cost AS TEXT) AS cost FROM ledger WHERE day = ? AND row >= ? ORDER BY row LIMIT ?";
+const SLICE_ROWS = 5000;
 const MARK = /^unsaved-(\d{4}-\d\d-\d\d)-/;
 
 /**
@@ -54,11 +58,17 @@ export class SqliteLedger {
     if (this.#unsaved.size > 0) this.#unsaved.clear();
   }
 
-  read(date: string): LedgerEntry[] {
+  async read(date: string): Promise<LedgerEntry[]> {
     const day = Date.parse(date) / DAY_MS;
-    const sql = "SELECT row, calls, CAST(cost AS TEXT) AS cost FROM ledger WHERE day = ?";
-    const entries = this.file.all<LedgerEntry>(sql, day);
-    for (const entry of entries) entry.cost = BigInt(entry.cost);
+    const entries: LedgerEntry[] = [];
+    for (let from = ""; ; await nextSlice()) {
+      const slice = this.file.all<LedgerEntry>(READ, day, from, SLICE_ROWS + 1);
+      const next = slice.length > SLICE_ROWS && slice.pop();
+      for (const entry of slice) entry.cost = BigInt(entry.cost);
+      entries.push(...slice);
+      if (!next) break;
+      from = next.row;
+    }
     if (!this.hasUnsaved) return entries;
     const byRow = new Map(entries.map((entry) => [entry.row, entry]));
     for (const { row, calls, cost } of this.#unsaved.values().filter((each) => each.day === day)) {

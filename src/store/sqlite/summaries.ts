@@ -1,6 +1,6 @@
 import { randomId } from "../../runtime/random-id.ts";
 import { DAY_MS, type DaySummary, dayOf, type LedgerEntry, type SummaryKind } from "../meter.ts";
-import { PACKED_VERSION, packSummaries, SUMMARY_VERSION, unpackLedger } from "../packed-ledger.ts";
+import { PACKED_VERSION, PackedRows, packLedger, packSummaries, SUMMARY_VERSION } from "../packed-ledger.ts";
 import { readCounter, saveCounter } from "./counters.ts";
 import type { DataFile } from "./database.ts";
 
@@ -22,23 +22,24 @@ export function dropSummaries(file: DataFile, day: number): void {
 export function readSummary(file: DataFile, day: number, kind: SummaryKind): DaySummary | undefined {
   // The day may have been deleted since.
   const text = hasManyRows(file, day) && readCounter(file, keyOf(day, kind));
-  return text ? () => unpackLedger(PACKED_VERSION, Buffer.from(text, "base64")) : undefined;
+  return text ? () => [new PackedRows(PACKED_VERSION, Buffer.from(text, "base64"))] : undefined;
 }
 
 /** Yesterday is left out: calls that were under way at midnight may still change it. */
 export async function addSummaries(
   file: DataFile,
   retentionDays: number,
-  read: (day: string) => LedgerEntry[],
+  read: (day: string) => Promise<LedgerEntry[]>,
   isStopped: () => boolean,
 ): Promise<void> {
   const today = Math.floor(Date.now() / DAY_MS);
   for (let day = today - 2; day > today - retentionDays && !isStopped(); day--) {
-    if (readCounter(file, keyOf(day, "total")) || !hasManyRows(file, day)) continue;
+    if (readCounter(file, keyOf(day, "rows")) || !hasManyRows(file, day)) continue;
     const [claim, id, expires] = [keyOf(day, "claim"), randomId(), (day + retentionDays) * DAY_MS];
     // A change to the day while it is being summed drops the claim.
     await file.write(() => saveCounter(file, claim, expires, id));
-    const summaries = await packSummaries(read(dayOf(day * DAY_MS)));
+    const entries = await read(dayOf(day * DAY_MS));
+    const summaries = { ...(await packSummaries(entries)), rows: await packLedger(entries) };
     if (isStopped()) return;
     await file.write(() => {
       if (file.run("DELETE FROM counters WHERE key = ? AND value = ?", claim, id) === 0) return;

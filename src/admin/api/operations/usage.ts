@@ -1,17 +1,10 @@
 import { z } from "zod";
-import {
-  COLUMNS,
-  decimal,
-  type LedgerColumn,
-  type LedgerSum,
-  MAX_USAGE_ROWS,
-  TooManyRows,
-  usageOf,
-  usageParts,
-} from "../../../budget/ledger.ts";
+import { type DayTotal, decimal, type LedgerSum, totalOf, usageOf, usageParts } from "../../../budget/ledger.ts";
+import { COLUMNS, type LedgerColumn, MAX_USAGE_ROWS, TooManyRows } from "../../../budget/ledger-sums.ts";
 import { MAX_RETENTION_DAYS } from "../../../config/units.ts";
 import { printable } from "../../../runtime/printable.ts";
 import { SerialQueue } from "../../../runtime/serial-queue.ts";
+import { eachYielding } from "../../../runtime/yielding.ts";
 import { DAY_MS, dayOf } from "../../../store/meter.ts";
 import type { Store } from "../../../store/store.ts";
 import { type OperationContext, operation } from "../operation.ts";
@@ -41,6 +34,7 @@ const input = z.strictObject({
   upstream: patterns("upstreams"),
   tool: patterns("tools, as <upstream>/<tool>"),
   costCentre: patterns("cost centres"),
+  daily: z.boolean().optional().describe("Adds `days` to a report in JSON."),
   format: z.enum(["json", "csv"]).default("json"),
 });
 
@@ -58,6 +52,10 @@ const output = z.object({
     z.object({ caller: name, group: name, upstream: name, tool: name, costCentre: name, day: name, ...sums }),
   ),
   total: z.object(sums),
+  days: z
+    .array(z.object({ day: z.string(), ...sums }))
+    .optional()
+    .describe("The total of each day that has a call."),
   warning: z.string().optional().describe("Set if calls of this period may be missing."),
 });
 
@@ -100,11 +98,16 @@ function sumsOf({ calls, cost }: Pick<LedgerSum, "calls" | "cost">): UsageReport
   return { calls, cost: Number(exactCost), exactCost };
 }
 
-function rowsOf(by: readonly LedgerColumn[], sums: LedgerSum[]): UsageReport["rows"] {
-  return sums.map((sum) =>
-    Object.assign(Object.fromEntries(by.map((column, at) => [column, sum.names[at]])), sumsOf(sum)),
-  );
+function rowOf(by: readonly LedgerColumn[], sum: LedgerSum): UsageReport["rows"][number] {
+  const names: Partial<Record<LedgerColumn, string>> = {};
+  for (const [at, column] of by.entries()) names[column] = sum.names[at];
+  return Object.assign(names, sumsOf(sum));
 }
+
+const totalsOf = (totals: DayTotal[], daily = false): Pick<UsageReport, "total" | "days"> => ({
+  total: sumsOf(totalOf(totals)),
+  ...(daily && { days: totals.map((each) => ({ day: each.day, ...sumsOf(each) })) }),
+});
 
 function explainTooMany(error: unknown): never {
   if (!(error instanceof TooManyRows)) throw error;
@@ -128,17 +131,17 @@ async function streamUsage(given: z.output<typeof input>, { store }: OperationCo
   const { head, days, filter } = reportOf(given, store);
   const { by, period, warning } = head;
   const isCsv = given.format === "csv";
-  const total = { calls: 0, cost: 0n };
-  const parts = usageParts(store, days, by, filter, total);
+  const totals: DayTotal[] = [];
+  const parts = usageParts(store, days, by, filter, totals);
   const next = () => summing.run(store, () => parts.next());
   const first = await next().catch(explainTooMany);
   async function* body(): AsyncGenerator<string> {
     yield isCsv ? usageCsv({ by, rows: [] }) : `${JSON.stringify(head).slice(0, -1)},"rows":[`;
     for (let part = first; !part.done; part = await next()) {
-      const rows = rowsOf(by, part.value);
+      const rows = part.value.map((sum) => rowOf(by, sum));
       yield isCsv ? csvRows(by, rows) : (part === first ? "" : ",") + JSON.stringify(rows).slice(1, -1);
     }
-    if (!isCsv) yield `],"total":${JSON.stringify(sumsOf(total))}}`;
+    if (!isCsv) yield `],${JSON.stringify(totalsOf(totals, given.daily)).slice(1)}`;
   }
   const name = `switchyard-${period.replaceAll(" ", "-")}${warning ? "-incomplete" : ""}.csv`;
   const headers: Record<string, string> = isCsv
@@ -157,9 +160,9 @@ export const getUsage = operation({
   stream: streamUsage,
   async run(given, { store }) {
     const { head, days, filter } = reportOf(given, store);
-    const { rows, total } = await summing
-      .run(store, () => usageOf(store, days, given.by, filter))
-      .catch(explainTooMany);
-    return { ...head, rows: rowsOf(given.by, rows), total: sumsOf(total) };
+    const usage = await summing.run(store, () => usageOf(store, days, given.by, filter)).catch(explainTooMany);
+    const rows: UsageReport["rows"] = [];
+    await eachYielding(usage.rows, (sum) => rows.push(rowOf(given.by, sum)));
+    return { ...head, rows, ...totalsOf(usage.totals, given.daily) };
   },
 });

@@ -53,8 +53,8 @@ function periods(): Record<"This month" | "Last month" | "Last 7 days", { from: 
 }
 
 /** Also the days without a call, which the report leaves out. */
-function everyDay({ rows }: UsageReport, from: string, to: string): DayTotal[] {
-  const byDay = new Map(rows.map((row) => [row.day, row]));
+function everyDay({ days = [] }: UsageReport, from: string, to: string): DayTotal[] {
+  const byDay = new Map(days.map((row) => [row.day, row]));
   return Array.from({ length: (Date.parse(to) - Date.parse(from)) / DAY_MS + 1 }, (_, index) => {
     const day = dayOf(Date.parse(from) + index * DAY_MS);
     return { calls: 0, cost: 0, ...byDay.get(day), day };
@@ -125,7 +125,7 @@ function typedDay(text = ""): string {
 
 /** A name that no call of the period has is taken as part of one. */
 async function reportFor({ read }: PageRequest, given: TextFields) {
-  const report = await read("getUsage", given);
+  const report = await read("getUsage", { ...given, daily: "true" });
   const named = ["caller", "group", "tool"].filter((name) => given[name]);
   if (report instanceof OperationError || report.total.calls > 0 || named.length === 0)
     return { report, fields: given };
@@ -133,26 +133,22 @@ async function reportFor({ read }: PageRequest, given: TextFields) {
     ...given,
     ...Object.fromEntries(named.map((name) => [name, `*${given[name]}*`.replace(/\*+/g, "*")])),
   };
-  const wider = await read("getUsage", fields);
+  const wider = await read("getUsage", { ...fields, daily: "true" });
   return wider instanceof OperationError || wider.total.calls === 0
     ? { report, fields: given }
     : { report: wider, fields };
 }
 
 export const spendingPage: ConsolePage = async (request) => {
-  const { state, query, read } = request;
+  const { state, query } = request;
   const named = periods();
   const [from, to] = [typedDay(query.from) || named["This month"].from, typedDay(query.to) || named["This month"].to];
   const given = Object.fromEntries(FIELDS.map(({ name }) => [name, query[name]?.trim()]));
   const { report, fields } = await reportFor(request, { ...given, from, to });
-  const daily = await read("getUsage", { ...fields, by: "day" });
-  const failure = ({ text }: OperationError): Html => alert("bad", "No figures.", displayError(text));
   const body =
     report instanceof OperationError
-      ? failure(report)
-      : daily instanceof OperationError
-        ? failure(daily)
-        : figures(request, report, everyDay(daily, from, to), fields);
+      ? alert("bad", "No figures.", displayError(report.text))
+      : figures(request, report, everyDay(report, from, to), fields);
   const start = ledgerStart(state, Date.parse(from));
   const links = Object.entries(named).map(([title, period]) => ({
     title,
