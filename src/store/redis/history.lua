@@ -9,18 +9,15 @@ local added, bytes, olderBytes = tonumber(stored[1]), tonumber(stored[2]), tonum
 local function integer(number) return string.format('%d', number) end
 local function lineOf(member) return string.sub(member, string.find(member, ' ', 1, true) + 1) end
 
--- ARGV: 'read', from, before, the most lines. Gives the end, the lines joined by NUL, and the first one's number. Older
--- lines have no such number, but each its own. One text costs both sides a fraction of what a list of lines does.
+-- ARGV: 'read', from, before, the most lines. Gives the end, and the lines with the number of the first, or else the
+-- older ones as they are stored, newest first. A table for each line would double the cost.
 if ARGV[1] == 'read' then
   added = added or length
   local oldest = added - length
   local stop = math.min(tonumber(ARGV[3]), added)
   local first = math.max(tonumber(ARGV[2]), stop - tonumber(ARGV[4]), oldest)
-  if first < stop then
-    return { stop, table.concat(redis.call('LRANGE', list, first - oldest, stop - 1 - oldest), '\0'), first }
-  end
-  local members = redis.call('ZREVRANGEBYSCORE', older, '(' .. integer(stop), ARGV[2], 'LIMIT', 0, ARGV[4])
-  return { stop, table.concat(members, '\0') }
+  if first < stop then return { stop, redis.call('LRANGE', list, first - oldest, stop - 1 - oldest), first } end
+  return { stop, redis.call('ZREVRANGEBYSCORE', older, '(' .. integer(stop), ARGV[2], 'LIMIT', 0, ARGV[4]) }
 end
 
 -- ARGV: 'append', the most lines, the most bytes, the most bytes to grow by, a lifetime in ms, and the lines.

@@ -27,8 +27,7 @@ export class RedisHistory implements History {
 
   async read(from: number, before: number): Promise<HistoryPage> {
     const page = await this.connection.run(SCRIPT, this.#keys, ["read", from, before, PAGE_LINES]);
-    const [end, text, first] = page as [number, string, number?];
-    const lines = text === "" ? [] : text.split("\0");
+    const [end, lines, first] = page as [number, string[], number?];
     if (first !== undefined) return { end, lines: lines.map((line, at) => [first + at, line]) };
     const numbered = (line: string): NumberedLine => [Number.parseInt(line, 10), line.slice(line.indexOf(" ") + 1)];
     return { end, lines: lines.map(numbered).reverse() };
