@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import { ruleName } from "../../access/grounds.ts";
 import type { KeyEntry } from "../../access/keys.ts";
-import { Labels } from "../../access/labels.ts";
+import { Labels, type SeenLabel } from "../../access/labels.ts";
 import type { Rule } from "../../access/rule.ts";
 import { Budgets } from "../../budget/budgets.ts";
 import { costOf } from "../../budget/cost.ts";
@@ -14,6 +14,7 @@ import { isObject, type JsonObject } from "../../protocol/json.ts";
 import type { Caller } from "../../runtime/caller.ts";
 import { Cancellation } from "../../runtime/cancellation.ts";
 import { MemoryMeter } from "../../store/memory-meter.ts";
+import type { MeterUpdate } from "../../store/meter.ts";
 import type { Store } from "../../store/store.ts";
 import type { AuditLine } from "../../telemetry/call-search.ts";
 import { REDACTED } from "../../telemetry/redact.ts";
@@ -78,8 +79,20 @@ function unobserved(found: Finding, names: (string | undefined)[], lacks: string
   return { ...found, observed: observed?.length ? observed : undefined, unobserved: lacks };
 }
 
-class MeterWithoutLedger extends MemoryMeter {
+/** Nothing reads its ledger, and `OwnLabels` has the labels. */
+class CountingMeter extends MemoryMeter {
   protected override record(): void {}
+
+  override submit(update: MeterUpdate): void {
+    if (update[0] !== "label") super.submit(update);
+  }
+}
+
+/** No other replica sets any, so what it knows is all that there is. */
+class OwnLabels extends Labels {
+  override async read(caller: string): Promise<SeenLabel[]> {
+    return this.known(caller);
+  }
 }
 
 /** Judges audit lines by a config, in order and on their own clock. Counts and labels start empty, and stay in memory. */
@@ -101,9 +114,9 @@ export class Replay {
   ) {
     this.#keys = Map.groupBy(config.auth?.keys ?? [], ({ caller }) => caller);
     const clock = (): number => this.#now;
-    const meter = new MeterWithoutLedger({}, clock);
+    const meter = new CountingMeter({}, clock);
     const budgets = new Budgets({ ...store, meter }, IGNORED_EVENTS);
-    const labels = new Labels(meter, clock);
+    const labels = new OwnLabels(meter, clock);
     budgets.configure({ ...config, loop: undefined });
     labels.configure(config);
     this.#context = { ...context, budgets, labels, tracer: undefined };
@@ -152,7 +165,8 @@ export class Replay {
       cancellation: this.#cancellation,
     };
     const context = isWhole(line, args) ? this.#context : this.#withoutHooks;
-    const state = Object.assign(beginCall(context, call, this.#now), { target, dryRun: true });
+    const seen = { labels: context.labels.known(caller.id), reads: 1 };
+    const state = Object.assign(beginCall(context, call, this.#now), { target, dryRun: true, seen });
     const found = await this.#findingOf(state);
     const failed = state.failedHooks?.find(({ isObserved }) => !isObserved) ?? state.failedHooks?.[0];
     if (!failed) return found;
