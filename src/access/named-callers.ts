@@ -2,6 +2,8 @@ import type { Config } from "../config/schema.ts";
 import { didYouMean } from "../config/suggest.ts";
 import { ANONYMOUS, type Caller } from "../runtime/caller.ts";
 
+const MAX_NAMED = 30;
+
 /**
  * The caller that an operator means by an id, or why there is none. A name that no credential could stand for is
  * refused: it would look just like a caller with no rights.
@@ -25,6 +27,7 @@ export function callerNamed({ auth }: Config, id: string): Caller | string {
     ...issuers.map(({ name }) => `${name}:<id>`),
     ANONYMOUS.id,
   ];
-  const advice = didYouMean(id, known) || `. The callers are: ${known.join(", ")}.`;
+  const more = known.length > MAX_NAMED ? `, and ${known.length - MAX_NAMED} more` : "";
+  const advice = didYouMean(id, known) || `. The callers are: ${known.slice(0, MAX_NAMED).join(", ")}${more}.`;
   return `No caller is named "${id}"${advice}`;
 }

@@ -1,16 +1,13 @@
-/** Edits between two words, where swapping two neighbours is one. */
-function editDistance(a: string, b: string): number {
-  let [older, previous]: [number[], number[]] = [[], Array.from({ length: b.length + 1 }, (_, j) => j)];
-  for (let i = 1; i <= a.length; i++) {
-    const row = [i];
-    for (let j = 1; j <= b.length; j++) {
-      const replaced = (previous[j - 1] ?? 0) + (a[i - 1] === b[j - 1] ? 0 : 1);
-      const swapped = a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1] ? (older[j - 2] ?? 0) + 1 : replaced;
-      row.push(Math.min(replaced, swapped, (previous[j] ?? 0) + 1, (row[j - 1] ?? 0) + 1));
-    }
-    [older, previous] = [previous, row];
-  }
-  return previous[b.length] ?? 0;
+/** Edits between two words from these places on, where swapping two neighbours is one. It counts up to `limit`. */
+function editDistance(a: string, b: string, limit: number, from = 0, fromB = 0): number {
+  let [i, j] = [from, fromB];
+  const extra = Math.abs(a.length - i - (b.length - j));
+  if (extra >= limit) return limit;
+  for (; i < a.length && a[i] === b[j]; i++) j++;
+  if (i === a.length || j === b.length) return extra;
+  const after = (inA: number, inB: number): number => 1 + editDistance(a, b, limit - 1, i + inA, j + inB);
+  const swapped = a[i] === b[j + 1] && a[i + 1] === b[j] ? after(2, 2) : limit;
+  return Math.min(after(1, 1), after(1, 0), after(0, 1), swapped);
 }
 
 const fold = (word: string) => word.toLowerCase().replace(/[\s_-]/g, "");
@@ -21,8 +18,7 @@ export function closest(word: string, choices: readonly string[]): string | unde
   let best: string | undefined;
   let limit = folded.length < 6 ? 2 : 3;
   for (const choice of choices) {
-    const other = fold(choice);
-    const edits = Math.abs(other.length - folded.length) < limit ? editDistance(folded, other) : limit;
+    const edits = editDistance(folded, fold(choice), limit);
     if (edits < limit) [best, limit] = [choice, edits];
   }
   return best;
