@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { deserialize, serialize } from "node:v8";
 import { type LoadedConfig, loadConfig } from "./load.ts";
 import { ConfigError } from "./problem.ts";
@@ -11,9 +12,13 @@ export const LOADER_ARGUMENT = "--internal-load-config";
 export const OPENAPI_ARGUMENT = "--internal-load-openapi";
 
 /** The child has our environment, and takes nothing from a bunfig.toml or .env in the working folder. */
-const PROGRAM = Bun.isStandaloneExecutable
-  ? [process.execPath]
-  : [process.execPath, "--config=/dev/null", "--no-env-file", "--no-install", `${import.meta.dir}/../main.ts`];
+function ownProgram(): string[] {
+  if (Bun.isStandaloneExecutable) return [process.execPath];
+  // The installed command's bytecode starts sooner than the source, but an upgrade removes it.
+  const hasBytecode = existsSync(`${Bun.main}.jsc`);
+  const main = hasBytecode ? Bun.main : `${import.meta.dir}/../main.ts`;
+  return [process.execPath, "--config=/dev/null", "--no-env-file", "--no-install", main];
+}
 
 /**
  * Told that the machine is small, the collector keeps the heap near what is in use, and not at several times that.
@@ -45,7 +50,7 @@ interface ChildOptions {
 export async function runInChild<T>(args: string[], options: ChildOptions = {}): Promise<T> {
   // What earlier reloads left in this heap would add to the peak.
   Bun.gc(true);
-  const child = Bun.spawn([...PROGRAM, ...args], {
+  const child = Bun.spawn([...ownProgram(), ...args], {
     // BUN_OPTIONS can name code to run, and may have come from a .env.
     env: { ...process.env, ...SMALL_HEAP, BUN_OPTIONS: undefined },
     stderr: "inherit",

@@ -38,6 +38,9 @@ export interface LoadedConfig<Section extends keyof Config = keyof Config> {
   teams?: TeamFileStates;
 }
 
+/** With thousands of entries, parsing one takes longer than all else that a command does. */
+const LONG_SECTIONS = ["auth", "access", "budgets", "toolsets"];
+
 /** In the order of the files and their lines, each once. */
 function inOrder(problems: Problem[], files: string[]): Problem[] {
   const rank = ({ file }: Problem) => files.indexOf(resolve(file));
@@ -129,7 +132,8 @@ export async function loadConfig<Section extends keyof Config = keyof Config>(
 ): Promise<LoadedConfig<Section>> {
   const report = new Report(env);
   const withUpstreams = sections?.some((section) => section === "upstreams") ?? true;
-  const merged = await mergeFiles(path, report, withUpstreams);
+  const unread = sections && LONG_SECTIONS.filter((key) => !sections.some((section) => section === key));
+  const merged = await mergeFiles(path, report, withUpstreams, unread);
   if (merged === undefined) throw configErrorOf(report);
 
   const draft = decode(configSchema, sections ? only(sections, merged.root) : merged.root, report) as Draft<Config>;

@@ -191,8 +191,9 @@ export async function mergeFiles(
   file: string,
   report: Report,
   withUpstreams: boolean,
+  unread?: readonly string[],
 ): Promise<MergedConfig | undefined> {
-  const root = await readRoot(file, { file, line: 1, column: 1, path: "" }, report);
+  const root = await readRoot(file, { file, line: 1, column: 1, path: "" }, report, unread);
   if (root === undefined) return undefined;
   const upstreams = mapAt(get(root, "upstreams")?.location ?? { ...root.location, path: "upstreams" });
   const state: MergeState = { servers: new Map(), complete: true, visited: new Set(), report };

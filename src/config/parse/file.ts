@@ -40,14 +40,28 @@ async function parse(file: string, text: string, report: Report): Promise<Node |
   return report.error(location, message);
 }
 
-/** The map at the top of a file in YAML, JSON, JSONC or TOML. Undefined after an error. */
+/** Blanks the lines under these top-level keys of a YAML file in block style, unless they may hold an anchor. */
+function emptied(keys: readonly string[], text: string): string {
+  if (text.slice(0, text.search(/^\w/m)).replace(/#.*/g, "").includes("{")) return text;
+  const sections = text.replace(/\r\n?/g, "\n").split(/\n(?=[^ \n#])/);
+  const blanked = sections.map((section) => {
+    const key = /^(\w+): *\n/.exec(section)?.[1] ?? "";
+    const isUnread = keys.includes(key) && !section.includes("&");
+    return isUnread ? `${key}:${section.replace(/[^\n]+/g, "")}` : section;
+  });
+  return blanked.join("\n");
+}
+
+/** The map at the top of a file in YAML, JSON, JSONC or TOML. Undefined after an error. `unread` keys may be left empty. */
 export async function readRoot(
   file: string,
   requestedAt: SourceLocation,
   report: Report,
+  unread: readonly string[] = [],
 ): Promise<MapNode | undefined> {
   const text = readText(file, requestedAt, report);
-  return text === undefined ? undefined : parseRoot(file, text, report);
+  if (text === undefined) return undefined;
+  return parseRoot(file, unread.length > 0 && /\.ya?ml$/.test(file) ? emptied(unread, text) : text, report);
 }
 
 export async function parseRoot(file: string, text: string, report: Report): Promise<MapNode | undefined> {

@@ -1,11 +1,9 @@
 import {
-  CST,
   type Document,
   isCollection,
   isNode,
   isPair,
   isSeq,
-  Lexer,
   type Node,
   parseDocument,
   YAMLParseError,
@@ -13,8 +11,6 @@ import {
 } from "yaml";
 
 const BATCH_ITEMS = 500;
-/** Finding the batches takes a pass of its own, which a text of this size is not worth. */
-const SMALL_LENGTH = 128 * 1024;
 
 /** Whole items of one block list, which follow the item whose line starts at `after`. */
 interface Batch {
@@ -23,33 +19,25 @@ interface Batch {
   end: number;
 }
 
-/** The lines that start an item of an outermost block list, as offsets, for each such list. */
+/** The lines that look as if they start an item of an outermost block list, as offsets, for each such list. */
 function itemLines(text: string): number[][] {
   const lists: number[][] = [];
-  let [offset, line, isFirst, isScalar] = [0, 0, true, false];
   let indent: number | undefined;
-  for (const lexeme of new Lexer().lex(text)) {
-    const type: string | null = isScalar ? "text" : CST.tokenType(lexeme);
-    isScalar = type === "scalar";
-    // These three take no room in the text.
-    if (isScalar || type === "doc-mode" || type === "flow-error-end") continue;
-    if (isFirst && lexeme !== "" && type !== "space" && type !== "newline" && type !== "comment") {
-      const [column, isItem] = [offset - line, type === "seq-item-ind"];
-      if (isItem && column === indent) lists.at(-1)?.push(line);
-      else if (indent === undefined ? isItem : column <= indent) {
-        indent = isItem ? column : undefined;
-        if (isItem) lists.push([line]);
-      }
-      isFirst = false;
+  let offset = 0;
+  for (const line of text.split("\n")) {
+    const column = /^ *[^ \t#]/.exec(line)?.[0].length;
+    const isItem = /^ *-([ \t]|$)/.test(line);
+    if (isItem && column === indent) lists.at(-1)?.push(offset);
+    else if (column !== undefined && (indent === undefined ? isItem : column <= indent)) {
+      indent = isItem ? column : undefined;
+      if (isItem) lists.push([offset]);
     }
-    offset += lexeme.length;
-    if (lexeme.endsWith("\n")) [line, isFirst] = [offset, true];
+    offset += line.length + 1;
   }
   return lists;
 }
 
 function* batchesOf(text: string): Generator<Batch> {
-  if (text.length <= SMALL_LENGTH) return;
   for (const [after = 0, ...lines] of itemLines(text))
     for (let at = 0; at + BATCH_ITEMS < lines.length; at += BATCH_ITEMS)
       yield { after, start: lines[at] as number, end: lines[at + BATCH_ITEMS] as number };
@@ -83,22 +71,28 @@ function parse(text: string, offset: number, errors: YAMLParseError[]): Document
  * As the library's `parseDocument`, but the items of a long list are parsed a batch at a time. Its tokens take fifty times
  * the text's size, which is too much to hold all at once for a list of many thousand keys.
  */
-export function composeYaml(text: string): { document: Document; error: YAMLParseError | undefined } {
+export function composeYaml(
+  text: string,
+  batches = [...batchesOf(text)],
+): { document: Document; error: YAMLParseError | undefined } {
   const errors: YAMLParseError[] = [];
   const itemsAfter = new Map<number, unknown[]>();
   let rest = "";
-  for (const { after, start, end } of batchesOf(text)) {
-    const { items } = parse(text.slice(start, end), start, errors).contents as YAMLSeq;
+  for (const { after, start, end } of batches) {
+    const { items = [] } = parse(text.slice(start, end), start, errors).contents as YAMLSeq;
     itemsAfter.getOrInsert(text.indexOf("-", after), []).push(...items);
     // A comment of the same length keeps the offsets of what follows.
     rest += `${text.slice(rest.length, start)}${"#".repeat(end - start - 1)}\n`;
   }
   const document = parse(rest + text.slice(rest.length), 0, errors);
-  if (itemsAfter.size > 0) {
-    eachNode(document.contents, (list) => {
-      const items = isSeq(list) && itemsAfter.get(list.range?.[0] ?? -1);
-      if (items) list.items = [list.items[0], ...items, ...list.items.slice(1)];
-    });
-  }
+  eachNode(document.contents, (list) => {
+    const start = list.range?.[0] ?? -1;
+    const items = itemsAfter.get(start);
+    if (!items || !isSeq(list)) return;
+    list.items = [list.items[0], ...items, ...list.items.slice(1)];
+    itemsAfter.delete(start);
+  });
+  // They were lines of a text, such as a server's instructions.
+  if (itemsAfter.size > 0) return composeYaml(text, []);
   return { document, error: errors.sort((a, b) => a.pos[0] - b.pos[0])[0] };
 }
