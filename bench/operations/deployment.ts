@@ -4,6 +4,8 @@ import { digestOf, keyIdOf } from "../../src/access/keys.ts";
 import { loadConfig } from "../../src/config/load.ts";
 import { openStore } from "../../src/store/open.ts";
 import { ReplicatedMap } from "../../src/store/replicated-map.ts";
+import type { Store } from "../../src/store/store.ts";
+import { TRAFFIC_RANGES, trafficRecordAt } from "../../src/telemetry/traffic.ts";
 import { ADMIN_TOKEN, api } from "../../test/support/admin.ts";
 import { startProxy, writeConfig } from "../../test/support/proxy.ts";
 import { seeded } from "../../test/support/random.ts";
@@ -70,8 +72,21 @@ function policyOf(groups: string[], names: string[]) {
   };
 }
 
-/** In one write, since the API would take minutes. */
-async function issueKeys(file: string, keys) {
+/** A week in which every upstream was called all the time. */
+export async function fillTraffic({ records }: Store, names: string[]) {
+  const random = seeded(1);
+  for (const range of Object.values(TRAFFIC_RANGES)) {
+    const [{ stepMs, steps }, now] = [range, Date.now()];
+    for (const time of times(steps, (age) => (Math.floor(now / stepMs) - age) * stepMs)) {
+      const step = JSON.stringify(names.map((name) => [name, times(21, (n) => (n < 14 ? random.int(0, 300) : 0))]));
+      const start = `${time - (time % (12 * stepMs))}`;
+      await records.write(trafficRecordAt(range, time), { v: "1", start, [time]: step }, steps * stepMs);
+    }
+  }
+}
+
+/** What would take too long through a server. */
+async function fillStore(file: string, keys, names: string[]) {
   const { redis, dataDir } = (await loadConfig(file)).config;
   const store = await openStore(redis, { capacity: () => 1000, dataDir });
   const entries = keys.map(({ key, ...rest }) => {
@@ -79,6 +94,7 @@ async function issueKeys(file: string, keys) {
     return [`key=${keyIdOf(entry.sha256)}`, entry];
   });
   await new ReplicatedMap({ name: "keys" }).in(store).set(Object.fromEntries(entries));
+  await fillTraffic(store, names);
   await store.close();
 }
 
@@ -140,7 +156,7 @@ export async function deployment(main: string, scale: number, hasRedis: boolean)
   };
   const file = writeConfig(config, join(dir, "switchyard.yaml"));
   writeFileSync(file, Bun.YAML.stringify(await Bun.file(file).json(), null, 2));
-  await issueKeys(file, keys.slice(size.configKeys));
+  await fillStore(file, keys.slice(size.configKeys), names);
   await company.allow(`http://${config.listen}`);
 
   const { post } = poster({ url: `http://${config.listen}/mcp`, key: keyOf, tool: undefined });

@@ -8,7 +8,7 @@ import { COMMANDS, runCommand } from "./commands.ts";
 import { type Deployment, deployment, USUAL } from "./deployment.ts";
 import { REQUESTS, type Request } from "./requests.ts";
 
-type Row = (site: Deployment) => Promise<{ cpuMs: number; redisMs?: number; other?: number }>;
+type Row = (site: Deployment) => Promise<{ cpuMs: number; redisMs?: number; stallMs?: number; other?: number }>;
 
 const IDLE_S = 6;
 const ON_FOLDER = /^(API|Server)|Admin \/call|(calls|keys list|keys create|usage|replay|backup)( FOLDER| someone)?$/;
@@ -23,6 +23,24 @@ async function timed<T>({ proxy, redis }: Deployment, work: () => Promise<T>) {
   // The kernel adds a thread's time when it next sleeps.
   await Bun.sleep(2);
   return { value, cpuMs: threadMs(proxy.pid) - before[0], redisMs: threadMs(redis?.pid) - before[1] };
+}
+
+/** The most CPU that the server uses between two answers to a probe, which is how long a call would have waited. */
+async function stallOf({ proxy }: Deployment, work: Promise<unknown>): Promise<number> {
+  let [last, longest] = [threadMs(proxy.pid), 0];
+  while (Bun.peek.status(work) === "pending") {
+    await (await fetch(`${proxy.admin}healthz`)).text();
+    const now = threadMs(proxy.pid);
+    [last, longest] = [now, Math.max(longest, now - last)];
+  }
+  await work;
+  return longest;
+}
+
+/** Of those that have ended, such as the one that reads a config. */
+function childrenMs(pid: number): number {
+  const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ");
+  return (Number(fields[13]) + Number(fields[14])) * 10;
 }
 
 /** The medians, without the first time, which loads the code. */
@@ -42,7 +60,9 @@ const requestRow =
         rounds.map((round) => round[key]),
         0.5,
       );
-    return { cpuMs: median("cpuMs"), redisMs: median("redisMs"), other: median("other") };
+    const [send] = await request(site);
+    const stallMs = await stallOf(site, send());
+    return { cpuMs: median("cpuMs"), redisMs: median("redisMs"), stallMs, other: median("other") };
   };
 
 const SERVER: Record<string, Row> = {
@@ -51,13 +71,16 @@ const SERVER: Record<string, Row> = {
     return { cpuMs: cpuMs / IDLE_S, redisMs: redisMs / IDLE_S, other: rssMb(site.proxy.pid) };
   },
   async "Server reload"(site) {
-    const reloads = () => site.proxy.output.stderr.split('"config reloaded"').length;
-    const before = reloads();
-    const figures = await timed(site, () => {
-      site.proxy.signal("SIGHUP");
+    const { pid, output, signal } = site.proxy;
+    const reloads = () => output.stderr.split('"config reloaded"').length;
+    const reload = (before = reloads()) => {
+      signal("SIGHUP");
       return until(() => reloads() > before);
-    });
-    return { ...figures, other: rssMb(site.proxy.pid) };
+    };
+    const before = childrenMs(pid);
+    const { cpuMs, redisMs } = await timed(site, reload);
+    const figures = { cpuMs: cpuMs + childrenMs(pid) - before, redisMs, other: rssMb(pid) };
+    return { ...figures, stallMs: await stallOf(site, reload()) };
   },
   async "Server drain"(site) {
     const { pid, signal, exited } = site.proxy;
@@ -74,7 +97,7 @@ const SERVER: Record<string, Row> = {
     const before = threadMs(site.redis?.pid);
     site.proxy = await startProxy(site.file, { main: site.main });
     const { pid } = site.proxy;
-    return { cpuMs: threadMs(pid), redisMs: threadMs(site.redis?.pid) - before, other: rssMb(pid) };
+    return { cpuMs: threadMs(pid) + childrenMs(pid), redisMs: threadMs(site.redis?.pid) - before, other: rssMb(pid) };
   },
 };
 
@@ -107,9 +130,27 @@ export async function operations(only: RegExp): Promise<void> {
       const run = (site) => ROWS[name](site).catch((cause) => Promise.reject(new Error(name, { cause })));
       const [usual, large] = [await run(sites[0]), await run(sites[1])];
       const both = (key: string) => [usual, large].map((one) => (one[key] ? one[key].toFixed(1) : ""));
-      rows.push([name, ...both("cpuMs"), (large.cpuMs / usual.cpuMs).toFixed(1), ...both("redisMs"), ...both("other")]);
+      rows.push([
+        name,
+        ...both("cpuMs"),
+        (large.cpuMs / usual.cpuMs).toFixed(1),
+        ...both("redisMs"),
+        ...both("stallMs"),
+        ...both("other"),
+      ]);
     }
-    const header = ["", "CPU (ms)", "Tenfold", "Growth", "Redis's CPU (ms)", "Tenfold", "Size", "Tenfold"];
+    const header = [
+      "",
+      "CPU (ms)",
+      "Tenfold",
+      "Growth",
+      "Redis's CPU (ms)",
+      "Tenfold",
+      "Stall (ms)",
+      "Tenfold",
+      "Size",
+      "Tenfold",
+    ];
     printTable(`Operations: ${store}`, header, rows);
     await cleanUp();
   }

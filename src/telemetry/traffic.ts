@@ -78,7 +78,7 @@ function countsSoFar(metrics: Metrics): CountsByUpstream {
 
 const startOf = (time: number, ms: number): number => Math.floor(time / ms) * ms;
 
-function recordAt({ stepMs, steps }: Range, time: number): string {
+export function trafficRecordAt({ stepMs, steps }: Range, time: number): string {
   const records = steps / STEPS_A_RECORD + 1;
   return `traffic:${stepMs / MINUTE_MS}m:${Math.floor(time / stepMs / STEPS_A_RECORD) % records}`;
 }
@@ -128,7 +128,7 @@ export class Traffic {
     const range = TRAFFIC_RANGES[name];
     const last = startOf(Date.now(), range.stepMs);
     const times = Array.from({ length: range.steps }, (_, at) => last - (range.steps - 1 - at) * range.stepMs);
-    const keys = [...new Set(times.map((time) => recordAt(range, time)))];
+    const keys = [...new Set(times.map((time) => trafficRecordAt(range, time)))];
     const fields = Object.assign({}, ...(await Promise.all(keys.map((key) => this.#fields(key)))));
     return times.map((time) => ({ time, counts: parseStep(fields[time]) }));
   }
@@ -160,7 +160,7 @@ export class Traffic {
   }
 
   async #add(range: Range, start: number, samples: Sample[]): Promise<void> {
-    const key = recordAt(range, start);
+    const key = trafficRecordAt(range, start);
     const stored = await this.#fields(key);
     // Records are reused, and this one may still hold an earlier period.
     const fields = stored.start === `${start}` ? stored : {};
