@@ -1,15 +1,21 @@
 /**
- * A batch for Redis, or a commit, costs as much as several charges do. So under load it gathers over these turns of the
- * event loop, in which other calls go on, unless they take this long. It never sleeps.
+ * A batch for Redis, or a commit, costs as much as several charges do. So under load it gathers for as long as the event
+ * loop has other work, but no longer than this. It never sleeps.
  */
-const [GATHER_TURNS, GATHER_MS] = [4, 2];
+const GATHER_MS = 4;
+/** The loop has no other work after so many turns in a row that were each this short. */
+const [IDLE_TURNS, IDLE_TURN_MS] = [2, 0.03];
 
-/** Calls `send` at the end of this turn of the event loop, or under load a few turns later. */
+/** Calls `send` at the end of this turn of the event loop, or under load some turns later. */
 export function gather(isBusy: boolean, send: () => void): void {
-  const until = performance.now() + GATHER_MS;
-  let turns = isBusy ? GATHER_TURNS : 1;
+  let last = performance.now();
+  const until = isBusy ? last + GATHER_MS : last;
+  let idleTurns = 0;
   const endTurn = (): void => {
-    if (--turns > 0 && performance.now() < until) setImmediate(endTurn);
+    const now = performance.now();
+    idleTurns = now - last < IDLE_TURN_MS ? idleTurns + 1 : 0;
+    last = now;
+    if (idleTurns < IDLE_TURNS && now < until) setImmediate(endTurn);
     else send();
   };
   setImmediate(endTurn);

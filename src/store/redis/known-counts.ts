@@ -23,6 +23,11 @@ export interface Reports {
 const REPORTS_A_MESSAGE = 1000;
 /** Memory is counted for this many buckets at a time. */
 const BUCKETS_A_STEP = 16;
+/** To move an entry to the end of its table costs as much as to change it, so it moves once in so many revisions. */
+const REVISIONS_A_STEP = 1024;
+
+const isLaterStep = (revision: number, than: number): boolean =>
+  Math.floor(revision / REVISIONS_A_STEP) > Math.floor(than / REVISIONS_A_STEP);
 
 /** A copy of a usage window, of which each report gives only the sum and the last bucket. */
 class KnownCount {
@@ -118,17 +123,15 @@ export class KnownCounts {
   }
 
   /** Returns the sum that was known before. Only Redis tells the number of the last bucket. */
-  learnCount(
-    [revision, key, window, used, ends, amount, expiredAt]: CountReport,
-    isNews: boolean,
-    lastBucket?: number,
-  ): number {
+  learnCount(report: CountReport, isNews: boolean, lastBucket?: number): number {
+    const { 0: revision, 1: key, 2: window, 3: used, 4: ends, 5: amount, 6: expiredAt } = report;
     if (isNews) this.#news.counts.add(key);
-    const held = this.#counts.get(key);
+    const held = this.#counts.peek(key);
     const before = held?.used ?? 0;
     // The report of a reset has the window 0.
     const known = !held || (held.window === 0 && held.revision <= revision) ? new KnownCount(window) : held;
     const { steps } = known;
+    const isNewUse = isLaterStep(revision, known.revision);
     if (known.revision <= revision) {
       if (lastBucket !== undefined) known.lastBucket = lastBucket;
       else if (used === amount) known.lastBucket = 1;
@@ -136,16 +139,26 @@ export class KnownCounts {
       known.take(revision, used, ends, amount);
     }
     if (expiredAt > 0) known.redate(expiredAt);
-    if (known !== held || known.steps !== steps) this.#counts.set(key, known);
+    if (known !== held || known.steps !== steps || isNewUse) this.#counts.set(key, known);
     return before;
   }
 
-  learnRow([revision, day, row, calls, cost]: RowReport, isNews: boolean): void {
-    const key = `${day} ${row}`;
-    if (isNews) this.#news.rows.add(key);
-    const known = this.#rows.get(key);
-    if (!known) this.#rows.set(key, [revision, day, row, calls, cost]);
+  /** A row's latest day is under the row itself, a string that calls share. Its earlier days have keys of their own. */
+  learnRow(report: RowReport, isNews: boolean): void {
+    const { 0: revision, 1: day, 2: row, 3: calls, 4: cost } = report;
+    const [rows, news] = [this.#rows, this.#news.rows];
+    const latest = rows.peek(row);
+    const key = latest && latest[1] > day ? `${row}\n${day}` : row;
+    const known = key === row ? latest : rows.peek(key);
+    if (known && known[1] < day) {
+      const earlier = `${row}\n${known[1]}`;
+      rows.set(earlier, known);
+      if (news.has(row)) news.add(earlier);
+    }
+    if (isNews) news.add(key);
+    if (known?.[1] !== day) rows.set(key, [revision, day, row, calls, cost]);
     else if (known[0] <= revision) {
+      if (isLaterStep(revision, known[0])) rows.get(key);
       known[0] = revision;
       known[3] = calls;
       known[4] = cost;

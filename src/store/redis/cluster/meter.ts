@@ -281,11 +281,11 @@ export class ClusterMeter implements Meter {
       const without = (rest: Charge) => this.#chargeWithout(rest, meter, side);
       throw new ShardUnavailable(side === "own" ? sides.own : counters, side === "own", without);
     };
-    const chargeOwn = async (own: readonly Counter[]): Promise<ChargeResult> => {
+    const chargeOwn = (own: readonly Counter[]): ChargeResult | Promise<ChargeResult> => {
       const part = { ...charge, counters: own };
       return lost === "own" ? meter.chargeAlone(part) : meter.charge(part).catch((error) => fail("own", error));
     };
-    const reserve = async (shared: SharedCounters, last?: ChargeResult): Promise<SharedCharge> =>
+    const reserve = (shared: SharedCounters, last?: ChargeResult): SharedCharge | Promise<SharedCharge> =>
       lost === "shared"
         ? reservations.takeAlone(shared.counters, charge)
         : reservations.take(shared, charge, last).catch((error) => fail("shared", error));

@@ -13,7 +13,7 @@ import { RESERVED, UNDONE } from "../batch.ts";
 import type { RedisMeter } from "../meter.ts";
 
 /** The end of a reservation for several calls waits this long for the next one, so as not to need a batch of its own. */
-const LINGER_MS = 5;
+const LINGER_MS = 15;
 /** A call that waits for others' reservations to end asks again after these times. */
 export const PAUSES_MS = [2, 5, 10, 20, 50];
 

@@ -9,7 +9,8 @@
 -- which takes half the time of tonumber.
 local PLACE_MS, BUCKETS, DAY_MS, HOUR_MS = 10000, 240, 86400000, 3600000
 local JOURNAL_ENTRIES = 1000
-local call, format, match, concat, unpack, KEYS, ARGV = redis.call, string.format, string.match, table.concat, unpack, KEYS, ARGV
+local call, unpack, KEYS, ARGV = redis.call, unpack, KEYS, ARGV
+local format, match, sub, concat = string.format, string.match, string.sub, table.concat
 
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)

@@ -4,8 +4,9 @@
 local usages = sized(#lastBuckets)
 -- Far from its limit, a short usage window looks for buckets that have ended only once for this many new ones.
 local EXPIRE_EVERY = 8
--- After the last bucket, it says that the key is kept until the end of a span. Releases that set exact lifetimes write none.
-local KEPT = ' +'
+-- After a sliding window's last bucket, it says that the key is kept until the end of a span. After a calendar period's,
+-- it says that there is no other, so that its amount is all that is used. Whatever writes a bucket without it is as right.
+local PLUS = ' +'
 local NOTHING_ASIDE = '0 0'
 
 local function parseBucket(text)
@@ -25,15 +26,12 @@ end
 -- Reads a usage window that is not yet in `usages`.
 local function readUsage(index, period)
   local key, used, tail, ends, amount, keptUntil = KEYS[index]
-  -- A calendar period that is in use has one bucket, which holds all that is used.
-  if not period.span then
-    used = call('HGET', key, 'used')
-    if used and call('HGET', key, '1') == period.endsText .. ' ' .. used then
-      used, tail, ends = used + 0, '1', period.ends
-      amount, keptUntil = used, ends
-    end
-  end
-  if not tail then
+  local only = not period.span and call('HGET', key, '1')
+  local onlyAmount = only and sub(only, #period.endsText + 2, -3)
+  if only and only == period.endsText .. ' ' .. onlyAmount .. PLUS then
+    used, tail, ends = onlyAmount + 0, '1', period.ends
+    amount, keptUntil = used, ends
+  else
     local guess = lastBuckets[index]
     local stored = call('HMGET', key, 'used', 'tail', 'aside', guess)
     local aside, suffix = stored[3], nil
@@ -45,7 +43,7 @@ local function readUsage(index, period)
     if ends > period.ends or (aside and aside ~= NOTHING_ASIDE and match(aside, '%d+') + 0 > now) then
       if bucketLists().followClock(index, period, ends, aside or NOTHING_ASIDE) then return readUsage(index, period) end
     end
-    keptUntil = suffix == KEPT and period.span and ends - ends % period.span + period.span or ends
+    keptUntil = suffix == PLUS and period.span and ends - ends % period.span + period.span or ends
   end
   -- `tail` stays text. A ninth field would double the table's size.
   local usage = {
@@ -131,7 +129,7 @@ local function saveUsage(usage)
   if charged then
     if usage.ended then prepare(usage) end
     local key, span = usage.key, period.span
-    local bucket = span and ends .. ' ' .. amount .. KEPT or ends .. ' ' .. amount
+    local bucket = ends .. ' ' .. amount .. ((span or tail == '1') and PLUS or '')
     if charged == true then
       call('HSET', key, 'used', used, tail, bucket)
     elseif tail == '1' then
