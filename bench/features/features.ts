@@ -39,7 +39,7 @@ let lastOperation = 0;
 async function cpuOf(pid: number, operation: Operation, ms: number): Promise<number> {
   const [before, end] = [cpuUs(pid), performance.now() + ms];
   let count = 0;
-  for (; count < 2 || performance.now() < end; count++) await operation(++lastOperation);
+  for (; count < 2 || (performance.now() < end && count !== operation.most); count++) await operation(++lastOperation);
   // The kernel adds up a thread's time when it stops running.
   await Bun.sleep(1);
   return (cpuUs(pid) - before) / count;

@@ -27,7 +27,7 @@ export interface Stage {
 }
 
 /** Rejects unless the reply is the right one. No two operations get the same `n`. */
-export type Operation = (n: number) => Promise<unknown>;
+export type Operation = ((n: number) => Promise<unknown>) & { most?: number };
 export type Row = ((stage: Stage) => Operation | undefined | Promise<Operation | undefined>) & { needsHttp?: boolean };
 
 interface Scene {
@@ -203,7 +203,7 @@ const hold = async (client: Client, n: number): Promise<string> =>
 /** Other callers hold the open requests, ten each. They are made once, and stay. */
 let openApprovals = 0;
 const amongApprovals =
-  (make: (stage: Stage) => Operation): Row =>
+  (make: Row): Row =>
   async (stage) => {
     for (; stage.connect && openApprovals < 50 * stage.k; openApprovals += 10) {
       const other = await stage.connect(1 + openApprovals / 10);
@@ -501,9 +501,14 @@ export const SCENES: Scene[] = [
       notify: [{ url: `${servers.origin}/notify`, events: ["approval_decided"] }],
     }),
     rows: {
-      "Asking for approval and withdrawing, among 50 open": amongApprovals(({ client }) => async (n) => {
-        const reply = await wait(client, await hold(client, n), true);
-        check(/withdr/i.test(reply.content?.[0].text), reply);
+      "Asking for approval and withdrawing, among 50 open": amongApprovals(async (stage) => {
+        const client = stage.connect ? await stage.connect(100 + (++newCallers % 900)) : stage.client;
+        const withdraw = async (n: number) => {
+          const reply = await wait(client, await hold(client, n), true);
+          check(/withdrawn,/.test(reply.content?.[0].text), reply);
+        };
+        // A caller may withdraw only 100 in ten minutes.
+        return Object.assign(withdraw, { most: 20 });
       }),
       "Joining an approval, among 50 open": amongApprovals(
         ({ client }) =>

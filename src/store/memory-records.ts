@@ -67,6 +67,10 @@ export class MemoryRecords implements Records {
     return fields && { ...fields };
   }
 
+  async reread(key: string): Promise<Readonly<Fields> | undefined> {
+    return this.#records.get(key);
+  }
+
   async take(key: string): Promise<Fields | undefined> {
     const fields = this.#records.get(key);
     this.#records.delete(key);

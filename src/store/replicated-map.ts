@@ -9,6 +9,9 @@ import type { Fields, Store } from "./store.ts";
 const TICK_MS = 1000;
 /** The bus may lose messages, or not work at all; this bounds how long a replica can miss a change that was saved. */
 const TICKS_A_READ = 3;
+/** How often a record that has not changed is searched for entries to forget. */
+const SWEEP_MS = 60_000;
+const NO_FIELDS: Readonly<Fields> = {};
 const LEASE_MS = 3000;
 /** How long a change waits for the store before it is reported as not saved yet. */
 const SAVE_MS = 4000;
@@ -93,6 +96,10 @@ export class MapCopy<Entry extends object> {
   #slots = new Map<string, Slot<Entry>>();
   /** The entries in force, and the times between which they are. */
   #view = { entries: new Map<string, Entry>(), from: -Infinity, to: Infinity, isTimed: false };
+  /** The stored record that was merged last, and when. */
+  #merged = { fields: NO_FIELDS, at: -Infinity };
+  /** The slots, and the stored record that was last found to have them all. */
+  #saved: { slots: unknown; stored: unknown } | undefined;
   #hasRead = false;
   #readFailure = "the store has not been read yet";
   /** Why the stored record cannot be understood. */
@@ -166,7 +173,8 @@ export class MapCopy<Entry extends object> {
     );
     const slots = this.#mergedWith(fields);
     const { name, maxBytes = MAX_MAP_BYTES } = this.format;
-    if (bytesInForce(slots) > Math.max(maxBytes, bytesInForce(this.#slots)))
+    const bytes = bytesInForce(slots);
+    if (bytes > maxBytes && bytes > bytesInForce(this.#slots))
       throw new MapFull(`The ${name} fill their ${maxBytes / 2 ** 20} MiB in the store. Remove some first.`);
     this.#adopt(slots);
     for (const key of Object.keys(fields)) this.#changed.add(key);
@@ -220,11 +228,15 @@ export class MapCopy<Entry extends object> {
     }
   }
 
-  async #fetch(): Promise<Fields> {
-    const { v, ...fields } = (await this.store.records.read(this.format.name)) ?? {};
+  async #fetch(): Promise<Readonly<Fields>> {
+    const fields = (await this.store.records.reread(this.format.name)) ?? NO_FIELDS;
+    const now = Date.now();
     try {
-      checkVersion({ v }, `the record "${this.format.name}"`);
-      this.#adopt(this.#mergedWith(fields));
+      checkVersion(fields, `the record "${this.format.name}"`);
+      if (fields !== this.#merged.fields || Math.abs(now - this.#merged.at) > SWEEP_MS) {
+        this.#adopt(this.#mergedWith(fields));
+        this.#merged = { fields, at: now };
+      }
     } catch (error) {
       if (error instanceof UnreadableRecord) this.#unreadable = error;
       throw error;
@@ -235,9 +247,13 @@ export class MapCopy<Entry extends object> {
     return fields;
   }
 
-  #missingFrom(stored: Fields): Fields {
-    const missing = this.#slots.entries().filter(([key, { text }]) => stored[key] !== text);
-    return Object.fromEntries(missing.map(([key, { text }]) => [key, text]));
+  #missingFrom(stored: Readonly<Fields>): Fields {
+    const slots = this.#slots;
+    if (this.#saved?.slots === slots && this.#saved.stored === stored) return {};
+    const missing: [string, string][] = [];
+    for (const [key, { text }] of slots) if (stored[key] !== text) missing.push([key, text]);
+    if (missing.length === 0) this.#saved = { slots, stored };
+    return Object.fromEntries(missing);
   }
 
   /** One at a time. All changes that wait meanwhile are saved together. Never rejects. */
@@ -260,8 +276,12 @@ export class MapCopy<Entry extends object> {
         const missing = this.#missingFrom(stored);
         const changed = new Set(this.#changed);
         if (Object.keys(missing).length > 0) {
-          const forgotten = Object.keys(stored).flatMap((key) => (this.#slots.has(key) ? [] : [[key, null]]));
-          await records.write(name, { ...Object.fromEntries(forgotten), ...missing }, Infinity);
+          const forgotten = Object.keys(stored).filter((key) => key !== "v" && !this.#slots.has(key));
+          await records.write(
+            name,
+            { ...Object.fromEntries(forgotten.map((key) => [key, null])), ...missing },
+            Infinity,
+          );
         }
         if (!this.#nextSave) this.#changed.clear();
         const lost = Object.keys(missing).filter((key) => !changed.has(key)).length;
@@ -295,11 +315,11 @@ export class MapCopy<Entry extends object> {
     return { text, changedAt, entry: entry as Entry, endsAt: entry.until ? Date.parse(entry.until) : Infinity };
   }
 
-  #mergedWith(fields: Fields): Map<string, Slot<Entry>> {
+  #mergedWith(fields: Readonly<Fields>): Map<string, Slot<Entry>> {
     const slots = new Map(this.#slots);
-    for (const [key, text] of Object.entries(fields)) {
-      const ours = slots.get(key);
-      if (ours?.text === text) continue;
+    for (const key in fields) {
+      const [ours, text] = [slots.get(key), fields[key] as string];
+      if (ours?.text === text || key === "v") continue;
       const theirs = this.#parse(key, text);
       if (!ours || isLater(theirs, ours)) slots.set(key, theirs);
     }
@@ -307,10 +327,14 @@ export class MapCopy<Entry extends object> {
     const now = Date.now();
     const believed = believedTimeOf(slots, now);
     const get = (key: string) => slots.get(key)?.entry;
-    const obsolete = [...slots].filter(([key, { entry }]) => entry && isObsolete?.(key, entry, get, believed));
-    for (const [key] of obsolete) slots.delete(key);
-    // What is written while the clock is doubted counts by that clock, so that it is bounded too.
-    const ended = [...slots].filter(([, { changedAt, endsAt }]) => endsAt <= (changedAt > believed ? now : believed));
+    const obsolete: string[] = [];
+    const ended: [string, Slot<Entry>][] = [];
+    slots.forEach((slot, key) => {
+      if (slot.entry && isObsolete?.(key, slot.entry, get, believed)) obsolete.push(key);
+      // What is written while the clock is doubted counts by that clock, so that it is bounded too.
+      else if (slot.endsAt <= (slot.changedAt > believed ? now : believed)) ended.push([key, slot]);
+    });
+    for (const key of obsolete) slots.delete(key);
     let bytes = 0;
     for (const [key, { text, changedAt, endsAt }] of ended.sort(([, a], [, b]) => b.changedAt - a.changedAt)) {
       bytes += key.length + text.length;
@@ -346,15 +370,17 @@ const isLater = <Entry>(a: Slot<Entry>, b: Slot<Entry>): boolean =>
 
 /** The time by which entries are forgotten. Each change is a reading of the clock, so a process that starts has them too. */
 function believedTimeOf<Entry>(slots: Map<string, Slot<Entry>>, now: number): number {
+  const readings = new Float64Array(slots.size);
+  let count = 0;
+  for (const { changedAt } of slots.values()) readings[count++] = changedAt;
   let time: BelievedTime | undefined;
-  for (const changedAt of Float64Array.from(slots.values(), (slot) => slot.changedAt).sort())
-    if (changedAt <= now) time = believe(time, changedAt);
+  for (const changedAt of readings.sort()) if (changedAt <= now) time = believe(time, changedAt);
   return believe(time, now).believed;
 }
 
 function bytesInForce<Entry>(slots: Map<string, Slot<Entry>>): number {
   const now = Date.now();
-  return slots
-    .entries()
-    .reduce((sum, [key, { text, endsAt }]) => sum + (endsAt > now ? key.length + text.length : 0), 0);
+  let bytes = 0;
+  for (const [key, { text, endsAt }] of slots) if (endsAt > now) bytes += key.length + text.length;
+  return bytes;
 }

@@ -6,8 +6,11 @@ export type Fields = Record<string, string>;
 /** Fields to set, and with null those to remove. */
 export type Changes = Record<string, string | null>;
 
-export const withChanges = (fields: Fields | undefined, changes: Changes): Fields =>
-  Object.fromEntries(Object.entries({ ...fields, ...changes }).filter(([, value]) => value !== null)) as Fields;
+export function withChanges(fields: Readonly<Fields> | undefined, changes: Changes): Fields {
+  const changed = { ...fields, ...changes };
+  for (const name in changes) if (changes[name] === null) delete changed[name];
+  return changed as Fields;
+}
 
 /**
  * Small records with a lifetime, which may be `Infinity`. The empty field name is reserved. Every method rejects with
@@ -19,6 +22,11 @@ export interface Records {
   /** As `write`, but only if the record exists. Returns all its fields afterwards. With no changes, it only renews. */
   update(key: string, changes: Changes, ttlMs: number): Promise<Fields | undefined>;
   read(key: string): Promise<Fields | undefined>;
+  /**
+   * As `read`, for the few records that have no lifetime, may be large, and are read often. It gives the same object for
+   * as long as the record is unchanged, and then costs next to nothing.
+   */
+  reread(key: string): Promise<Readonly<Fields> | undefined>;
   /** Reads and deletes in one step: of any number of takers, one gets the record. */
   take(key: string): Promise<Fields | undefined>;
   /** Takes the lease if it is free, or renews it if `holder` has it. Returns who holds it now. */

@@ -31,11 +31,12 @@ test("a store that returns older or empty undoes neither an entry nor a removal,
   await a.copy.set({ lifted: { n: 1 }, replaced: { n: 1 } });
   const snapshot = await redis.client.hgetall(RECORD);
   await a.copy.set({ lifted: null, replaced: { n: 2 }, added: { n: 1 } });
-  const latest = await redis.client.hgetall(RECORD);
+  const entries = async () => ({ ...(await redis.client.hgetall(RECORD)), "": "" });
+  const latest = await entries();
   for (const older of [snapshot, { "": "" }]) {
     await redis.client.multi().del(RECORD).hset(RECORD, older).exec();
     expect(Object.fromEntries(await a.copy.read())).toEqual({ replaced: { n: 2 }, added: { n: 1 } });
-    await until(async () => Bun.deepEquals(await redis.client.hgetall(RECORD), latest));
+    await until(async () => Bun.deepEquals(await entries(), latest));
   }
   expect((await replicaOn(redis)).keys()).toEqual(["added", "replaced"]);
 });
@@ -106,6 +107,42 @@ test("one person who ends 10,000 sign-ins fills only their own list, and all of 
   expect(ended.has({ id: "new", caller: "mallory", startedAt: ended.startFor("mallory") })).toBe(false);
   expect(await redis.client.hlen(record)).toBeLessThan(210);
 });
+
+test.each(["Redis", "a data folder"])(
+  "in %s, a record is fetched again only after a change, whoever made it",
+  async (kind) => {
+    const [url, dataDir] = kind === "Redis" ? [(await startRedis()).url] : [undefined, scratchDir()];
+    const start = () => openStore(configSchema.parse({ redis: { url } }).redis, { capacity: () => 100, dataDir });
+    const stores = [await start(), await start(), await start()];
+    for (const store of stores) defer(() => store.close());
+    // The last never rereads, and so writes as earlier releases do.
+    const [own, other, old] = stores.map(({ records }) => records);
+    expect([await own.reread("map"), await other.reread("map")]).toEqual([undefined, undefined]);
+    const expected = {};
+    for (const [step, writers] of [
+      [own],
+      [own],
+      [other],
+      [old],
+      [own],
+      [other, own],
+      [old, own],
+      [own, old],
+      [own],
+    ].entries()) {
+      for (const [at, writer] of writers.entries()) {
+        expected[`field${at}`] = `${step}`;
+        await writer.write("map", { [`field${at}`]: `${step}`, gone: null }, Infinity);
+      }
+      expect(await own.reread("map")).toEqual(expected);
+    }
+    expect(await own.reread("map")).toBe(await own.reread("map"));
+    await own.update("map", { field1: null }, Infinity);
+    expect(await own.reread("map")).toEqual({ field0: "8" });
+    await own.take("map");
+    expect([await own.reread("map"), await other.reread("map")]).toEqual([undefined, undefined]);
+  },
+);
 
 const YEAR = 365 * 24 * HOUR;
 

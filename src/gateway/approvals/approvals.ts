@@ -79,11 +79,15 @@ export function reportDecision(
 export class Approvals {
   readonly #copy: MapCopy<Entry>;
   #view = {
-    of: undefined as unknown,
-    byId: new Map<string, ApprovalRequest>(),
+    of: undefined as ReadonlyMap<string, Entry> | undefined,
+    all: [] as ApprovalRequest[],
     byCaller: new Map<string, ApprovalRequest[]>(),
   };
+  /** Each request with its end, so that a change makes only its own request anew. */
+  readonly #joined = new WeakMap<Entry, ApprovalRequest>();
   #sealer: { keys: string; sealer: Sealer } | undefined;
+  /** The requests' digests, as the present keys open them. */
+  #digests = new WeakMap<ApprovalRequest, string | undefined>();
   readonly #changes = new SerialQueue<string>();
   readonly #waiters = new Set<() => void>();
   #reported = new Set<string>();
@@ -126,18 +130,22 @@ export class Approvals {
   get #requests() {
     const { entries } = this.#copy;
     if (this.#view.of === entries) return this.#view;
-    const all = [...entries].flatMap(([id, entry]) =>
-      "caller" in entry ? { ...entry, end: entries.get(endKey(id)) as ApprovalEnd | undefined } : [],
-    );
+    const all: ApprovalRequest[] = [];
+    for (const [id, entry] of entries) {
+      if (!("caller" in entry)) continue;
+      const [known, end] = [this.#joined.get(entry), entries.get(endKey(id)) as ApprovalEnd | undefined];
+      const request = known && known.end === end ? known : { ...entry, end };
+      if (request !== known) this.#joined.set(entry, request);
+      all.push(request);
+    }
     all.sort((a, b) => b.createdAt - a.createdAt);
-    const byId = new Map(all.map((request) => [request.id, request]));
-    this.#view = { of: entries, byId, byCaller: Map.groupBy(all, ({ caller }) => caller) };
+    this.#view = { of: entries, all, byCaller: Map.groupBy(all, ({ caller }) => caller) };
     return this.#view;
   }
 
   /** Newest first, as this process knows them. */
   all(): ApprovalRequest[] {
-    return [...this.#requests.byId.values()];
+    return [...this.#requests.all];
   }
 
   of(caller: string): readonly ApprovalRequest[] {
@@ -149,7 +157,8 @@ export class Approvals {
   }
 
   get(id: string): ApprovalRequest | undefined {
-    return this.#requests.byId.get(id);
+    const entry = this.#requests.of?.get(id);
+    return entry && this.#joined.get(entry);
   }
 
   /** Reads what the store has. A copy that has been read before would hide an outage. */
@@ -160,13 +169,18 @@ export class Approvals {
 
   get #seals(): Sealer {
     const keys = this.secretKeys();
-    if (this.#sealer?.keys !== keys.join()) this.#sealer = { keys: keys.join(), sealer: new Sealer(keys, "approvals") };
+    if (this.#sealer?.keys !== keys.join()) {
+      this.#sealer = { keys: keys.join(), sealer: new Sealer(keys, "approvals") };
+      this.#digests = new WeakMap();
+    }
     return this.#sealer.sealer;
   }
 
   /** The caller's requests for the call with this digest, newest first. */
   equalTo(caller: string, digest: string): ApprovalRequest[] {
-    return this.of(caller).filter((request) => this.#seals.open(request.digest, request.id) === digest);
+    const seals = this.#seals;
+    const open = (request: ApprovalRequest) => seals.open<string>(request.digest, request.id);
+    return this.of(caller).filter((request) => this.#digests.getOrInsertComputed(request, open) === digest);
   }
 
   /** Undefined if the store has lost it, or it is sealed with a key that is gone. */
@@ -292,8 +306,9 @@ export class Approvals {
   #reportCommands(): void {
     const before = this.#reported;
     this.#reported = new Set();
-    for (const request of this.onDecided ? this.all() : []) {
-      for (const decision of request.decisions.filter(({ isFromCommand }) => isFromCommand)) {
+    for (const request of this.onDecided ? this.#requests.all : []) {
+      for (const decision of request.decisions) {
+        if (!decision.isFromCommand) continue;
         const [key, holder] = [`approval-report:${request.id}:${decision.at}`, randomId()];
         this.#reported.add(key);
         if (before.has(key)) continue;

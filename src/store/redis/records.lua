@@ -5,15 +5,27 @@ local function renew()
   if ttl == '0' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, ttl) end
 end
 
+-- The empty field keeps a record that has no others in existence. It holds the tag of the last write, if that had one.
+-- Earlier releases empty it with each write, so a revision also shows their changes.
+local function revision()
+  local tag = redis.call('HGET', key, '')
+  return tag and tag ~= '' and tag .. ' ' .. redis.call('HLEN', key) or ''
+end
+
 if op == 'write' or op == 'update' then
   if op == 'update' and redis.call('EXISTS', key) == 0 then return {} end
-  -- The empty field keeps a record that has no others in existence.
-  redis.call('HSET', key, '', '')
-  local removals = 3 + tonumber(ARGV[3])
-  for index = 4, removals do redis.call('HDEL', key, ARGV[index]) end
+  local tag = ARGV[3]
+  local before = tag ~= '' and revision()
+  redis.call('HSET', key, '', tag)
+  local removals = 4 + tonumber(ARGV[4])
+  for index = 5, removals do redis.call('HDEL', key, ARGV[index]) end
   for index = removals + 1, #ARGV, 2 do redis.call('HSET', key, ARGV[index], ARGV[index + 1]) end
   renew()
-  return op == 'update' and redis.call('HGETALL', key) or {}
+  if op == 'update' then return redis.call('HGETALL', key) end
+  return before and { before, revision() } or {}
+elseif op == 'reread' then
+  local now = revision()
+  return { now, (now == '' or now ~= ARGV[3]) and redis.call('HGETALL', key) or nil }
 elseif op == 'read' or op == 'take' then
   local fields = redis.call('HGETALL', key)
   if op == 'take' then redis.call('DEL', key) end

@@ -11,14 +11,25 @@ const ROW_BYTES = 400;
 
 /** A change to a record is on the disk before it resolves. A lease and a renewal outlast only the process. */
 export class SqliteRecords implements Records {
+  /** What `reread` has given. It holds until another process commits. */
+  readonly #known = new Map<string, { version: number; fields: Readonly<Fields> | undefined }>();
+
   constructor(private readonly file: DataFile) {}
 
   async write(key: string, changes: Changes, ttlMs: number): Promise<void> {
-    await this.file.write(() => {
-      // A record that has expired only by a clock that is not yet believed keeps its other fields.
-      const before = this.#get(key, readBelievedTime(this.file).believed);
-      this.#put(key, withChanges(before, changes), ttlMs);
-    });
+    await this.file.write(
+      () => {
+        const version = this.#known.has(key) && ttlMs === Infinity ? this.file.version : undefined;
+        const known = this.#known.get(key);
+        // A record that has expired only by a clock that is not yet believed keeps its other fields.
+        const before =
+          known?.fields && known.version === version
+            ? known.fields
+            : this.#get(key, readBelievedTime(this.file).believed);
+        return { version, fields: this.#put(key, withChanges(before, changes), ttlMs) };
+      },
+      ({ version, fields }) => version !== undefined && this.#known.set(key, { version, fields }),
+    );
     await this.file.sync();
   }
 
@@ -35,9 +46,16 @@ export class SqliteRecords implements Records {
     return this.#get(key);
   }
 
+  async reread(key: string): Promise<Readonly<Fields> | undefined> {
+    const { version } = this.file;
+    if (this.#known.get(key)?.version !== version) this.#known.set(key, { version, fields: this.#get(key) });
+    return this.#known.get(key)?.fields;
+  }
+
   async take(key: string): Promise<Fields | undefined> {
     const fields = await this.file.write(() => {
       const found = this.#get(key);
+      this.#known.delete(key);
       // Also one that looks expired, which would be back once a wrong clock is set right.
       this.file.run("DELETE FROM records WHERE key = ?", keyPart(key));
       return found;
@@ -87,6 +105,7 @@ export class SqliteRecords implements Records {
 
   #put(key: string, fields: Fields, ttlMs: number): Fields {
     const [name, text] = [keyPart(key), JSON.stringify(fields)];
+    this.#known.delete(key);
     this.file.run(
       "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)",
       name,
