@@ -6,7 +6,9 @@ const SHARE = 1 / 8;
 const RECORD_BYTES = 400;
 
 export function lengthOf(fields: Fields): number {
-  return Object.entries(fields).reduce((sum, [name, value]) => sum + name.length + value.length, 0);
+  let length = 0;
+  for (const name in fields) length += name.length + (fields[name] as string).length;
+  return length;
 }
 
 /** Values with a lifetime. Each kind of key has its own bound, so that a flood of one cannot evict another. */

@@ -47,9 +47,8 @@ interface CacheEntry {
 function sessionOf(id: string, fields: Fields): StoredSession {
   // Stored records name the handshake `greeting`.
   const { greeting: handshake = "{}", caller = "", route = "", level, stream } = fields;
-  const uris = Object.keys(fields).flatMap((field) =>
-    field.startsWith(SUBSCRIPTION) ? field.slice(SUBSCRIPTION.length) : [],
-  );
+  const subscriptions = new Set<string>();
+  for (const field in fields) if (field.startsWith(SUBSCRIPTION)) subscriptions.add(field.slice(SUBSCRIPTION.length));
   const logLevel = isLogLevel(level) ? level : undefined;
   return {
     ...(JSON.parse(handshake) as ClientHandshake),
@@ -58,7 +57,7 @@ function sessionOf(id: string, fields: Fields): StoredSession {
     route,
     stream,
     logLevel,
-    subscriptions: new Set(uris),
+    subscriptions,
   };
 }
 

@@ -83,7 +83,7 @@ export class StreamSession implements SessionUpdater {
     const subscriber = this.#listen();
     if (!subscribed) subscriber.unwatch(uri);
     const watching = subscribed ? subscriber.watch(uri) : undefined;
-    this.#session.subscriptions = new Set(subscriber.uris);
+    this.#session.subscriptions[subscribed ? "add" : "delete"](uri);
     const refusal = await watching;
     if (refusal) this.#session.subscriptions.delete(uri);
     return refusal;

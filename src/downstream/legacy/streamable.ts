@@ -228,7 +228,11 @@ export class StreamableHandler {
     let refusal: RpcError | undefined;
     // Concurrent requests each passed the limit check before any of them was saved.
     if (subscribed && session && session.subscriptions.size > limit) refusal = tooManySubscriptions(limit);
-    else if (session?.stream !== undefined) {
+    else if (session?.stream === this.store.bus.replica) {
+      const subscriber = this.#getStreams.get(id)?.subscriber;
+      if (subscribed) refusal = await subscriber?.watch(uri);
+      else subscriber?.unwatch(uri);
+    } else if (session?.stream !== undefined) {
       const synced = await this.#syncs.ask(session.stream, { id, uri });
       if (typeof synced !== "string") refusal = synced.body;
     }

@@ -1,4 +1,4 @@
-import { randomId } from "../../runtime/random-id.ts";
+import { randomInt } from "node:crypto";
 import { keyPart } from "../keys.ts";
 import { type Changes, type Fields, type Records, withChanges } from "../store.ts";
 import { type RedisConnection, Script } from "./connection.ts";
@@ -30,7 +30,7 @@ export class RedisRecords implements Records {
   constructor(readonly connection: RedisConnection) {}
 
   async write(key: string, changes: Changes, ttlMs: number): Promise<void> {
-    const args = ["write", lifetime(ttlMs), this.#known.has(key) ? randomId() : "", ...argumentsOf(changes)];
+    const args = ["write", lifetime(ttlMs), this.#known.has(key) ? randomInt(2 ** 47) : "", ...argumentsOf(changes)];
     const [before, revision = ""] = (await this.#run(`record:${keyPart(key)}`, args)) as string[];
     const known = this.#known.get(key);
     if (before && known?.revision === before)
