@@ -8,12 +8,18 @@ import { startProxy } from "../test/support/proxy.ts";
 import { seeded } from "../test/support/random.ts";
 import { startRedis, startShards } from "../test/support/redis.ts";
 import { scratchDir } from "../test/support/scratch.ts";
-import { until } from "../test/support/wait.ts";
+import { freePort, until } from "../test/support/wait.ts";
 import { cpuUs, printTable } from "./measure.ts";
 
 const DAYS = Array.from({ length: 399 }, (_, age) => dayOf(Date.now() - (age + 1) * DAY_MS));
-const VIEWS = { "By caller": "", "By tool": "&by=tool", "One caller, by tool": "&by=tool&caller=bot-7" };
-const upstreams = { up: { url: "http://127.0.0.1:1/mcp" } };
+const VIEWS = {
+  "By caller": "",
+  "By tool": "&by=tool",
+  "One caller, by tool": "&by=tool&caller=bot-7",
+  "One upstream, by caller": "&tool=server-3/*",
+  "By caller and tool": "&by=caller,tool",
+};
+const upstreams = { up: { url: `http://127.0.0.1:${freePort()}/mcp` } };
 
 /** 1,000 callers, each of whom uses 5 of its 8 usual tools. */
 function rowsOf(day: string) {

@@ -54,28 +54,53 @@ interface Names {
   key: string;
 }
 
+interface Target extends Names {
+  /** By the key of a row's second half. Nothing until a row has needed them. */
+  sums: Map<string, CompactSum> | undefined;
+}
+
 /** A row's caller and groups, with the space after them. */
 interface Head {
   text: string;
   /** One for each sum that the row adds to. None if the filter leaves it out. */
-  targets: Names[];
+  targets: Target[];
   groups: string[];
 }
 
-/** What has been worked out from a text, for as many texts as fit. */
-function remembering<T>(parse: (text: string) => T): (text: string) => T {
-  const known = new Map<string, T>();
-  let bytes = 0;
-  return (part) => {
-    let value = known.get(part);
-    if (value !== undefined) return value;
-    // A slice would keep the whole day's text in memory.
-    const text = Buffer.from(part).toString();
-    value = parse(text);
-    bytes += PART_BYTES + 3 * text.length;
-    if (bytes <= MAX_PART_BYTES) known.set(text, value);
-    return value;
-  };
+interface Part<Value> {
+  text: string;
+  value: Value;
+  /** The one that followed it last. */
+  next: Part<Value> | undefined;
+}
+
+/**
+ * What has been parsed from parts of rows, for as many as fit. Most come again day after day, in the same order, and
+ * comparing a part with the expected one costs less than hashing it.
+ */
+class ParsedParts<Value> {
+  readonly #known = new Map<string, Part<Value>>();
+  #last: Part<Value> | undefined;
+  #bytes = 0;
+
+  constructor(private readonly parse: (text: string) => Value) {}
+
+  get(source: string, from: number, to: number): Value {
+    const expected = this.#last?.next;
+    const isExpected = expected?.text.length === to - from && source.startsWith(expected.text, from);
+    let part = isExpected ? expected : this.#known.get(source.slice(from, to));
+    if (!part) {
+      // A slice would keep the whole day's text in memory.
+      const text = Buffer.from(source.slice(from, to)).toString();
+      part = { text, value: this.parse(text), next: undefined };
+      this.#bytes += PART_BYTES + 3 * text.length;
+      if (this.#bytes > MAX_PART_BYTES) return part.value;
+      this.#known.set(text, part);
+    }
+    if (this.#last) this.#last.next = part;
+    this.#last = part;
+    return part.value;
+  }
 }
 
 /**
@@ -86,11 +111,9 @@ export class LedgerSums {
   /** By the keys of a row's two halves. */
   readonly #sums = new Map<string, Map<string, CompactSum>>();
   readonly #filters: [column: string, matches: Matcher][];
-  readonly #headOf = remembering((text) => this.#parseHead(text));
-  readonly #tailOf = remembering((text) => this.#parseTail(text));
+  readonly #heads = new ParsedParts((text) => this.#parseHead(text));
+  readonly #tails = new ParsedParts((text) => this.#parseTail(text));
   #head: Head | undefined;
-  /** For each of the head's targets, once a row has needed them. */
-  #headSums: Map<string, CompactSum>[] | undefined;
   #count = 0;
   #total = new ExactSum();
 
@@ -113,17 +136,16 @@ export class LedgerSums {
         this.add(whole, 0, whole.length, calls, cost);
         return;
       }
-      this.#head = this.#headOf(text.slice(from, end));
-      this.#headSums = undefined;
+      this.#head = this.#heads.get(text, from, end);
     }
     const head = this.#head;
     const { targets, groups } = head;
-    const tail = targets.length > 0 && this.#tailOf(text.slice(from + head.text.length, to));
+    const tail = targets.length > 0 && this.#tails.get(text, from + head.text.length, to);
     if (!tail) return;
-    this.#headSums ??= this.#sumsOf(targets);
-    for (let at = 0; at < targets.length; at++) {
-      const sums = this.#headSums[at] as Map<string, CompactSum>;
-      const sum = sums.get(tail.key) ?? this.#begin(sums, targets[at] as Names, tail, groups);
+    for (const target of targets) {
+      // `takeSums` empties those that it lets go of.
+      if (!target.sums?.size) target.sums = this.#sums.getOrInsert(target.key, new Map());
+      const sum = target.sums.get(tail.key) ?? this.#begin(target, tail, groups);
       if (sum.groups !== groups)
         for (const each of groups) if (!sum.groups.includes(each)) sum.groups = [...sum.groups, each];
       sum.add(calls, cost);
@@ -141,20 +163,19 @@ export class LedgerSums {
   /** Of the rows since the last time. */
   takeSums(): CompactSum[] {
     const all: CompactSum[] = [];
-    for (const sums of this.#sums.values()) for (const sum of sums.values()) all.push(sum);
+    for (const sums of this.#sums.values()) {
+      for (const sum of sums.values()) all.push(sum);
+      sums.clear();
+    }
     this.#sums.clear();
-    [this.#headSums, this.#count] = [undefined, 0];
+    this.#count = 0;
     return all;
   }
 
-  #sumsOf(targets: Names[]): Map<string, CompactSum>[] {
-    return targets.map(({ key }) => this.#sums.get(key) ?? this.#sums.getOrInsert(key, new Map()));
-  }
-
-  #begin(sums: Map<string, CompactSum>, head: Names, tail: Names, groups: string[]): CompactSum {
+  #begin(head: Target, tail: Names, groups: string[]): CompactSum {
     if (++this.#count > MAX_USAGE_ROWS) throw new TooManyRows();
     const sum = new CompactSum(keyOf(head.names.map((name, at) => name || (tail.names[at] as string))), groups);
-    sums.set(tail.key, sum);
+    head.sums?.set(tail.key, sum);
     return sum;
   }
 
@@ -162,9 +183,10 @@ export class LedgerSums {
     const { by } = this;
     const { caller, groups } = parseRow(text);
     const fitting = this.#fits({ caller }) ? groups.filter((group) => this.#fits({ group })) : NONE;
-    const targets = (by.includes("group") ? fitting : fitting.slice(0, 1)).map((group) =>
-      this.#names({ caller, group }),
-    );
+    const targets = (by.includes("group") ? fitting : fitting.slice(0, 1)).map((group): Target => {
+      const { names, key } = this.#names({ caller, group });
+      return { names, key, sums: undefined };
+    });
     return { text, targets, groups: by.includes("caller") ? groups.filter(Boolean) : NONE };
   }
 
