@@ -7,6 +7,8 @@ import { objectOf } from "../../protocol/json.ts";
 import { Meta, Notification, replyPayload } from "../../protocol/messages.ts";
 import { MODERN_VERSION } from "../../protocol/versions.ts";
 import { Cancellation } from "../../runtime/cancellation.ts";
+import { LineWriter } from "../../runtime/line-writer.ts";
+import { memory } from "../../runtime/memory.ts";
 import type { Payload } from "../../runtime/payload.ts";
 import { randomId } from "../../runtime/random-id.ts";
 import type { Store } from "../../store/store.ts";
@@ -22,11 +24,10 @@ import { RequestBody } from "../request-body.ts";
 import { jsonArray } from "../responder.ts";
 import type { StreamOwner } from "../streams.ts";
 import { type Line, linesOf, requestIdOf } from "./input.ts";
-import { Output } from "./output.ts";
 
 /** The one client that has started this process. Each request says which era it is of. */
 export class StdioConnection {
-  readonly #output: Output;
+  readonly #output: LineWriter;
   readonly #legacy: StreamSession;
   /** Modern requests and open subscriptions, by the JSON of their id. */
   readonly #cancellations = new Map<string, Cancellation>();
@@ -43,7 +44,8 @@ export class StdioConnection {
     /** The client has closed its end of the output, or has stopped reading it. */
     private readonly onGone: () => void,
   ) {
-    this.#output = new Output(sink, requester.caller.id, onGone);
+    const unread = memory.reserve(requester.caller.id, "replies");
+    this.#output = new LineWriter(sink, onGone, (change) => unread.add(change));
     const withSession = { ...requester, session: randomId() };
     this.#legacy = new StreamSession(gateway, new LegacyDispatcher(gateway, store), "stdio", withSession, this.#send);
   }

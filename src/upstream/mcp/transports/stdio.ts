@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Limits, UpstreamConfig } from "../../../config/schema.ts";
-import { bytesOf, onOneLine, type Payload } from "../../../runtime/payload.ts";
+import { LineWriter } from "../../../runtime/line-writer.ts";
+import type { Payload } from "../../../runtime/payload.ts";
 import { until, within } from "../../../runtime/waiting.ts";
 import { log } from "../../../telemetry/log.ts";
 import { encodingsOf, scrub, scrubWith } from "../../../telemetry/redact.ts";
@@ -65,12 +66,12 @@ export class StdioTransport implements Transport {
   readonly kind = "stdio";
   readonly kernelBytes: number | undefined;
   readonly #child: Child;
+  readonly #input: LineWriter;
   readonly #unguard: () => void;
   readonly #release: () => Promise<void>;
   readonly #inputClosed = Promise.withResolvers<void>();
   readonly #errorLines: string[] = [];
   #denials: string[] = [];
-  #backlog = 0;
   #logged = { second: 0, lines: 0 };
 
   constructor(
@@ -93,6 +94,8 @@ export class StdioTransport implements Transport {
     this.kernelBytes = kernelBytes;
     this.#release = release;
     this.#child = child;
+    // It is probably exiting, and its exit code says more.
+    this.#input = new LineWriter(child.stdin, this.#inputClosed.resolve);
     this.#unguard = guardAgainstOrphans(child.pid);
     const stdout = readLines(child.stdout, new MessageBuffer(`${name}/`, limits), {
       line: (line) => listener.receive(line) || this.#log("stdout", textAround(line)),
@@ -159,7 +162,7 @@ export class StdioTransport implements Transport {
   }
 
   #write(message: Payload): UpstreamError | undefined {
-    if (this.#backlog > this.limits().requestSize) {
+    if (this.#input.backlog > this.limits().requestSize) {
       return new UpstreamError(
         "rejected",
         "its process is not reading its input (more than limits.requestSize is waiting)",
@@ -167,20 +170,7 @@ export class StdioTransport implements Transport {
     }
     if (this.#child.exitCode !== null || this.#child.signalCode)
       return new UpstreamError("unreachable", this.#exitReason());
-    const line = typeof message === "string" ? `${message}\n` : bytesOf([...onOneLine(message), "\n"]);
-    const { length } = line;
-    try {
-      const pending = [this.#child.stdin.write(line), this.#child.stdin.flush()];
-      if (pending.some((step) => step instanceof Promise)) {
-        this.#backlog += length;
-        void Promise.allSettled(pending).then(() => {
-          this.#backlog -= length;
-        });
-      }
-    } catch {
-      // It is probably exiting, and its exit code says more.
-      this.#inputClosed.resolve();
-    }
+    this.#input.write(message);
     return undefined;
   }
 
@@ -205,7 +195,8 @@ export class StdioTransport implements Transport {
 
   /** As the specification asks: end of input, then SIGTERM, then SIGKILL. */
   async close(): Promise<void> {
-    void Promise.try(() => this.#child.stdin.end()).catch(() => {});
+    void this.#input
+.flushed().then(() => this.#child.stdin.end()).catch(() => {});
     await within(EXIT_WAIT_MS, this.#child.exited);
     this.#signal("SIGTERM");
     // A wrapper dies at once, while the server behind it may still be saving its work.
