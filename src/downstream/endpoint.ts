@@ -31,6 +31,8 @@ type Base = "/mcp" | "/sse";
 const METADATA = "/.well-known/oauth-protected-resource";
 const MCP_URL = /^https?:\/\/[^/]+\/mcp$/;
 const SSE_URL = /^https?:\/\/[^/]+\/sse\?/;
+/** Our ids have no character that a URL escapes. */
+const SESSION_ID = /[?&]sessionId=([^&]*)/;
 const ROUTES = "The routes are /mcp, /mcp/<upstream>, /mcp/<toolset>, and the same under /sse.";
 
 /** The MCP port: authenticates the request, reads it, and passes it to the handler for its era. */
@@ -169,7 +171,7 @@ export class McpEndpoint {
       else {
         const json = await body.read(request, headers);
         await callersTurn(caller.id);
-        const sseSession = base === "/sse" ? new URL(request.url).searchParams.get("sessionId") : null;
+        const sseSession = base === "/sse" ? (SESSION_ID.exec(request.url)?.[1] ?? null) : null;
         // A client that has moved on to Streamable HTTP may keep its /sse URL.
         response = await (sseSession === null ? this.#post(incoming, json) : this.sse.post(incoming, sseSession, json));
       }

@@ -16,9 +16,9 @@ export class EventStream extends ResponseStream {
   }
 
   send(data: Payload, event = "message"): void {
-    const pieces = [`event: ${event}\ndata: `, ...onOneLine(data), "\n\n"];
-    // Each piece becomes a buffer of its own.
-    this.write(typeof data === "string" && data.length < LARGE_FROM ? [pieces.join("")] : pieces);
+    const pieces = onOneLine(data);
+    const isSmall = typeof data === "string" && data.length < LARGE_FROM;
+    this.write(isSmall ? [`event: ${event}\ndata: ${pieces[0]}\n\n`] : [`event: ${event}\ndata: `, ...pieces, "\n\n"]);
   }
 
   /** Sends the headers, or keeps intermediaries from closing an idle stream. */

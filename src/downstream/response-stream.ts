@@ -66,7 +66,11 @@ export class ResponseStream {
     if (this.#ending) return;
     let length = 0;
     for (const piece of pieces) {
-      this.#queue.push(piece);
+      const last = this.#queue.at(-1);
+      // Short texts are encoded together.
+      if (typeof piece === "string" && typeof last === "string" && last.length + piece.length < MAX_WRITE / 4)
+        this.#queue[this.#queue.length - 1] = last + piece;
+      else this.#queue.push(piece);
       length += piece.length;
     }
     this.#unread.add(length);

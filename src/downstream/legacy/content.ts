@@ -9,7 +9,7 @@ import { slicesOf } from "../../runtime/yielding.ts";
 // A client rejects a whole result for one block that its revision lacks, and by then the tool has run.
 
 /** The first revision with structured content and resource links. Revisions are dates, so they compare as text. */
-const STRUCTURED_SINCE = "2025-06-18";
+export const STRUCTURED_SINCE = "2025-06-18";
 
 const NEWER_BLOCKS = new Map<unknown, { since: string; asText(block: JsonObject): string }>([
   [

@@ -128,9 +128,9 @@ export class LegacyDispatcher {
     messageContext.started(running);
     try {
       const reply = await this.#dispatch(messageContext, request, running);
-      return running.abandoned
-        ? undefined
-        : replyPayload(request.id, await legacyReply(request.method, session.version, reply));
+      if (running.abandoned) return undefined;
+      const translated = legacyReply(request.method, session.version, reply);
+      return replyPayload(request.id, translated instanceof Promise ? await translated : translated);
     } finally {
       this.running.end(running);
     }

@@ -33,9 +33,20 @@ interface RelayedPost {
   headers: [string, string][];
 }
 
+interface OpenSession {
+  client: StreamSession;
+  stream: LongStream;
+  openedAt: number;
+}
+
+function responseFor(isAccepted: boolean): Response {
+  if (isAccepted) return new Response(null, { status: 202 });
+  throw new Rejection(404, "unknown_session", "Session not found: its event stream has closed. Connect again.");
+}
+
 /** HTTP+SSE of 2024-11-05. A session's id names the replica that has its stream, and POSTs are relayed to it. */
 export class SseHandler {
-  readonly #sessions = new Map<string, { client: StreamSession; stream: LongStream; openedAt: number }>();
+  readonly #sessions = new Map<string, OpenSession>();
   readonly #relay: Peers<RelayedPost, boolean>;
 
   constructor(
@@ -47,7 +58,7 @@ export class SseHandler {
     this.#relay = new Peers(store.bus, "sse", ({ body: { id, route, caller, headers }, data = "" }) => {
       const { limits } = gateway.context.config;
       const body = parseBody(byteLengthOf(data) < LARGE_FROM ? textOf(data) : scanJson(data, limits.jsonDepth), limits);
-      return { body: this.#accept(id, { caller, route, headers: new Headers(headers) }, body) };
+      return { body: this.#accept(this.#sessions.get(id), { caller, route, headers: new Headers(headers) }, body) };
     });
   }
 
@@ -93,16 +104,15 @@ export class SseHandler {
     return isLocal && url.pathname !== "/" ? `.${path.slice(path.lastIndexOf("/"))}` : path;
   }
 
-  async post(incoming: AuthenticatedRequest, id: string, json: string | JsonScanner): Promise<Response> {
+  post(incoming: AuthenticatedRequest, id: string, json: string | JsonScanner): Response | Promise<Response> {
     const body = parseBody(json, this.gateway.context.config.limits);
-    const replica = replicaOf(id);
-    const accepted =
-      !replica || replica === this.store.bus.replica
-        ? this.#accept(id, incoming, body, incoming.body)
-        : await this.#relayTo(replica, id, incoming, typeof json === "string" ? json : json.finish().pieces);
-    if (!accepted)
-      throw new Rejection(404, "unknown_session", "Session not found: its event stream has closed. Connect again.");
-    return new Response("Accepted", { status: 202 });
+    const open = this.#sessions.get(id);
+    const replica = open ? undefined : replicaOf(id);
+    if (!replica || replica === this.store.bus.replica)
+      return responseFor(this.#accept(open, incoming, body, incoming.body));
+    return this.#relayTo(replica, id, incoming, typeof json === "string" ? json : json.finish().pieces).then(
+      responseFor,
+    );
   }
 
   /** Only the headers and token that an upstream may need go through Redis. */
@@ -145,22 +155,28 @@ export class SseHandler {
   }
 
   #accept(
-    id: string,
+    open: OpenSession | undefined,
     { caller, route, headers }: Requester,
     body: Message | Message[],
     source?: { keep(): Reservation },
   ): boolean {
-    const { client, stream } = this.#sessions.get(id) ?? {};
     // The call would run, and its reply be dropped.
-    if (stream?.events.ending) return false;
-    if (client?.requester.caller.id !== caller.id || client.requester.route !== route) return false;
-    const requester = { caller, route, headers, session: id };
+    if (!open || open.stream.events.ending) return false;
+    const { client } = open;
+    if (client.requester.caller.id !== caller.id || client.requester.route !== route) return false;
+    const requester = { caller, route, headers, session: client.requester.session };
     const reservation = source?.keep();
-    const handling = (Array.isArray(body) ? body : [body]).map(async (message) => {
-      const reply = await client.handle(requester, message);
-      if (reply !== undefined) client.send(reply, false);
-    });
-    void Promise.all(handling).finally(() => reservation?.release());
+    const messages = Array.isArray(body) ? body : [body];
+    let left = messages.length;
+    const answer = async (message: Message): Promise<void> => {
+      try {
+        const reply = await client.handle(requester, message);
+        if (reply !== undefined) client.send(reply, false);
+      } finally {
+        if (--left === 0) reservation?.release();
+      }
+    };
+    for (const message of messages) void answer(message);
     return true;
   }
 }

@@ -5,7 +5,7 @@ import { Code, type Reply } from "../../protocol/messages.ts";
 import type { Result } from "../../protocol/result.ts";
 import { randomId } from "../../runtime/random-id.ts";
 import { eachYielding } from "../../runtime/yielding.ts";
-import { contentFor, withStructuredText } from "./content.ts";
+import { contentFor, STRUCTURED_SINCE, withStructuredText } from "./content.ts";
 
 const MODERN_FIELDS = ["resultType", "ttlMs", "cacheScope"];
 /** Keywords whose values are data, and those whose keys are names: a `$ref` in either place is no reference. */
@@ -63,9 +63,13 @@ async function translateList(result: Result): Promise<Result> {
   return listResult("tools", tools);
 }
 
-async function legacyToolResult(result: Result, outputSchema: unknown): Promise<Result> {
+function needsOtherStructure(result: Result, outputSchema: unknown): boolean {
   const structuredContent = memberOrEmpty(result.outline, "structuredContent");
-  if (structuredContent === undefined || (isObject(structuredContent) && !needsWrapping(outputSchema))) return result;
+  return structuredContent !== undefined && (!isObject(structuredContent) || needsWrapping(outputSchema));
+}
+
+async function withLegacyStructure(result: Result, outputSchema: unknown): Promise<Result> {
+  const structuredContent = memberOrEmpty(result.outline, "structuredContent");
   // Some servers write null for a field that they do not use.
   if (structuredContent === null && outputSchema === undefined) return result.without(["structuredContent"]);
   return (isObject(structuredContent) ? result : await withStructuredText(result)).edit((value) => {
@@ -74,11 +78,11 @@ async function legacyToolResult(result: Result, outputSchema: unknown): Promise<
   });
 }
 
-export async function legacyReply(
+export function legacyReply(
   method: string,
   version: string,
   { result, error, untranslated, outputSchema }: Reply,
-): Promise<Reply> {
+): Reply | Promise<Reply> {
   if (untranslated) return { error: untranslated };
   if (error) {
     const isNotFound =
@@ -92,9 +96,13 @@ export async function legacyReply(
   if (method.endsWith("/list") && method !== "tasks/list")
     return legacyLists.getOrInsertComputed(result, translateList).then((result) => ({ result }));
   const plain = result.without(MODERN_FIELDS);
-  if (method === "tools/call" || method === "tasks/result")
-    return { result: await contentFor(await legacyToolResult(plain, outputSchema), version) };
-  return { result: method === "prompts/get" ? await contentFor(plain, version) : plain };
+  const isOfTool = method === "tools/call" || method === "tasks/result";
+  if (isOfTool && needsOtherStructure(plain, outputSchema))
+    return withLegacyStructure(plain, outputSchema).then(async (changed) => ({
+      result: await contentFor(changed, version),
+    }));
+  if (version >= STRUCTURED_SINCE || !(isOfTool || method === "prompts/get")) return { result: plain };
+  return contentFor(plain, version).then((result) => ({ result }));
 }
 
 /** 2025-11-25 wants an id on a URL elicitation, which 2026-07-28 has dropped. */

@@ -3,6 +3,7 @@ import type { MessageBuffer, Received } from "./message-buffer.ts";
 const LINE_FEED = Buffer.from("\n");
 /** Of a line that is not data, such as an id, the rest is dropped. */
 const MAX_FIELD = 16 * 1024;
+const DATA = "data:";
 const BYTE_ORDER_MARK = "\xef\xbb\xbf";
 
 export interface ServerEvent {
@@ -51,15 +52,23 @@ export class EventParser {
 
   #read(chunk: Buffer, from: number, end: number): void {
     let at = from;
-    for (; this.#state === "field" && at < end && this.#line.length < MAX_FIELD; at++) {
-      this.#line += String.fromCharCode(chunk[at] as number);
-      if (this.#isFirstLine && this.#line === BYTE_ORDER_MARK) [this.#line, this.#isFirstLine] = ["", false];
-      if (this.#line.length === 5 && this.#line === "data:") this.#startData();
-    }
+    if (this.#state === "field" && at < end) at = this.#readField(chunk, at, end);
     if (at === end || this.#state === "field") return;
     if (this.#state === "before-data" && chunk[at] === 32) at++;
     this.#state = "data";
     this.data.push(chunk.subarray(at, end));
+  }
+
+  /** Returns where the data starts, if that is what the line turns out to be. */
+  #readField(chunk: Buffer, from: number, end: number): number {
+    let at = from;
+    while (at < end && this.#line.length < DATA.length) {
+      this.#line += String.fromCharCode(chunk[at++] as number);
+      if (this.#isFirstLine && this.#line === BYTE_ORDER_MARK) [this.#line, this.#isFirstLine] = ["", false];
+    }
+    if (this.#line === DATA) this.#startData();
+    else this.#line += chunk.toString("latin1", at, Math.min(end, at + MAX_FIELD - this.#line.length));
+    return at;
   }
 
   #startData(): void {
@@ -72,6 +81,7 @@ export class EventParser {
     const line = this.#line;
     if (line === "") this.#dispatch();
     else if (line === "data") this.#startData();
+    else if (line === "event: message") this.#event = "message";
     else if (this.#state === "field") {
       const [, name, bytes = ""] = /^([^:]*):? ?(.*)/s.exec(line) ?? [];
       const value = Buffer.from(bytes, "latin1").toString();
@@ -79,12 +89,17 @@ export class EventParser {
       else if (name === "id" && !value.includes("\0")) this.#id = value;
       else if (name === "retry" && /^\d+$/.test(value)) this.listener.retry(Number(value));
     }
-    [this.#line, this.#state, this.#isFirstLine] = ["", "field", false];
+    this.#line = "";
+    this.#state = "field";
+    this.#isFirstLine = false;
   }
 
   #dispatch(): void {
-    const [event, id, hasData] = [this.#event, this.#id, this.#hasData];
-    [this.#event, this.#id, this.#hasData] = [undefined, undefined, false];
+    const event = this.#event;
+    const id = this.#id;
+    const hasData = this.#hasData;
+    this.#event = this.#id = undefined;
+    this.#hasData = false;
     if (id !== undefined) this.listener.eventId(id);
     if (hasData) this.listener.event(event);
   }

@@ -2,6 +2,7 @@ import { nextSlice } from "../../../runtime/waiting.ts";
 import { type MessageBuffer, type Received, textAround } from "./message-buffer.ts";
 
 const NEWLINE = 10;
+const OPEN_BRACE = 123;
 const LINES_A_SLICE = 256;
 
 /** Splits a byte stream into lines, and stops reading while `buffer` says so. A line that is too long is reported by its ends. */
@@ -22,8 +23,13 @@ export async function readLines(
       const chunk = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
       let start = 0;
       for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
-        buffer.push(chunk.subarray(start, end));
-        finish();
+        // Nearly every line is small and comes whole, and so is decoded where it lies.
+        if (buffer.isSmallAndWhole(end - start) && chunk[start] === OPEN_BRACE)
+          on.line(chunk.toString("utf8", start, end));
+        else {
+          buffer.push(chunk.subarray(start, end));
+          finish();
+        }
         start = end + 1;
         if (++lines % LINES_A_SLICE === 0) await nextSlice();
       }

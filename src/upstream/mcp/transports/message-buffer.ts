@@ -41,6 +41,11 @@ export class MessageBuffer {
     return this.size > this.limits().resultSize;
   }
 
+  /** Whether these many bytes, if they end a message, are all of it and may be text. */
+  isSmallAndWhole(size: number): boolean {
+    return this.size === 0 && size < LARGE_FROM && size <= this.limits().resultSize;
+  }
+
   /** Asks for room for a message of this size. */
   expect(size: number): void {
     if (size < LARGE_FROM || size <= this.#reserved) return;
