@@ -7,8 +7,8 @@ import { objectOf } from "../../protocol/json.ts";
 import { Meta, Notification, replyPayload } from "../../protocol/messages.ts";
 import { MODERN_VERSION } from "../../protocol/versions.ts";
 import { Cancellation } from "../../runtime/cancellation.ts";
-import { LineWriter } from "../../runtime/line-writer.ts";
 import { memory } from "../../runtime/memory.ts";
+import { MessageWriter } from "../../runtime/message-writer.ts";
 import type { Payload } from "../../runtime/payload.ts";
 import { randomId } from "../../runtime/random-id.ts";
 import type { Store } from "../../store/store.ts";
@@ -27,7 +27,7 @@ import { type Line, linesOf, requestIdOf } from "./input.ts";
 
 /** The one client that has started this process. Each request says which era it is of. */
 export class StdioConnection {
-  readonly #output: LineWriter;
+  readonly #output: MessageWriter;
   readonly #legacy: StreamSession;
   /** Modern requests and open subscriptions, by the JSON of their id. */
   readonly #cancellations = new Map<string, Cancellation>();
@@ -45,7 +45,7 @@ export class StdioConnection {
     private readonly onGone: () => void,
   ) {
     const unread = memory.reserve(requester.caller.id, "replies");
-    this.#output = new LineWriter(sink, onGone, (change) => unread.add(change));
+    this.#output = new MessageWriter(sink, onGone, (change) => unread.add(change));
     const withSession = { ...requester, session: randomId() };
     this.#legacy = new StreamSession(gateway, new LegacyDispatcher(gateway, store), "stdio", withSession, this.#send);
   }

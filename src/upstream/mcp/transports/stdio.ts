@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Limits, UpstreamConfig } from "../../../config/schema.ts";
-import { LineWriter } from "../../../runtime/line-writer.ts";
+import { MessageWriter } from "../../../runtime/message-writer.ts";
 import type { Payload } from "../../../runtime/payload.ts";
 import { until, within } from "../../../runtime/waiting.ts";
 import { log } from "../../../telemetry/log.ts";
@@ -66,7 +66,7 @@ export class StdioTransport implements Transport {
   readonly kind = "stdio";
   readonly kernelBytes: number | undefined;
   readonly #child: Child;
-  readonly #input: LineWriter;
+  readonly #input: MessageWriter;
   readonly #unguard: () => void;
   readonly #release: () => Promise<void>;
   readonly #inputClosed = Promise.withResolvers<void>();
@@ -95,7 +95,7 @@ export class StdioTransport implements Transport {
     this.#release = release;
     this.#child = child;
     // It is probably exiting, and its exit code says more.
-    this.#input = new LineWriter(child.stdin, this.#inputClosed.resolve);
+    this.#input = new MessageWriter(child.stdin, this.#inputClosed.resolve);
     this.#unguard = guardAgainstOrphans(child.pid);
     const stdout = readLines(child.stdout, new MessageBuffer(`${name}/`, limits), {
       line: (line) => listener.receive(line) || this.#log("stdout", textAround(line)),
@@ -196,7 +196,9 @@ export class StdioTransport implements Transport {
   /** As the specification asks: end of input, then SIGTERM, then SIGKILL. */
   async close(): Promise<void> {
     void this.#input
-.flushed().then(() => this.#child.stdin.end()).catch(() => {});
+      .flushed()
+      .then(() => this.#child.stdin.end())
+      .catch(() => {});
     await within(EXIT_WAIT_MS, this.#child.exited);
     this.#signal("SIGTERM");
     // A wrapper dies at once, while the server behind it may still be saving its work.

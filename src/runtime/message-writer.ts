@@ -5,7 +5,7 @@ import { bytesOf, onOneLine, type Payload } from "./payload.ts";
 const BATCH_BYTES = 64 * 1024;
 
 /** Writes JSON to a pipe, one message a line. Those that are made together share one system call, and one waking of the reader. */
-export class LineWriter {
+export class MessageWriter {
   /** Bytes, or characters of text, that the pipe has not taken yet. */
   backlog = 0;
   readonly #queue: (string | Buffer)[] = [];
