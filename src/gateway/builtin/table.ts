@@ -25,9 +25,15 @@ const BUILT_IN_TOOLS: readonly BuiltInTool[] = [
   instructionsTool,
 ];
 
+/** By config and upstream. Whether one exists can depend on the settings of every upstream. */
+const existing = new WeakMap<Config, Map<string | undefined, BuiltInTool[]>>();
+
 export function builtInTools(config: Config, route?: string): BuiltInTool[] {
-  const sole = soleUpstream(config, route);
-  return BUILT_IN_TOOLS.filter((tool) => (sole === undefined || tool.isOnEveryRoute) && tool.exists(config, sole));
+  return existing
+    .getOrInsertComputed(config, () => new Map())
+    .getOrInsertComputed(soleUpstream(config, route), (sole: string | undefined) =>
+      BUILT_IN_TOOLS.filter((tool) => (sole === undefined || tool.isOnEveryRoute) && tool.exists(config, sole)),
+    );
 }
 
 function builtInFor(state: RequestState): BuiltInTool | undefined {
