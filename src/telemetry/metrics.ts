@@ -30,6 +30,7 @@ export const DURATION_BUCKETS = [
   600,
   Infinity,
 ];
+const BUCKET_LABELS = DURATION_BUCKETS.map((bound) => ({ le: Number.isFinite(bound) ? bound : "+Inf" }));
 // Upstreams choose tool names, and one that keeps inventing them must not grow the registry for ever.
 /** @limit Series of `switchyard_tool_calls_total` | Further tools count under an empty `tool` label */
 const MAX_TOOL_SERIES = 50_000;
@@ -96,16 +97,16 @@ class Durations {
   get() {
     const { name, help, type } = this;
     const values = [...this.byUpstream].flatMap(([upstream, { sum, counts }]) => {
+      const sharedLabels = { upstream };
       let count = 0;
-      const buckets = DURATION_BUCKETS.map((bound, index) => {
+      const buckets = BUCKET_LABELS.map((labels, index) => {
         count += counts[index] ?? 0;
-        const le = Number.isFinite(bound) ? bound : "+Inf";
-        return { metricName: `${name}_bucket`, labels: { le, upstream }, value: count };
+        return { metricName: `${name}_bucket`, labels, sharedLabels, value: count };
       });
       return [
         ...buckets,
-        { metricName: `${name}_sum`, labels: { upstream }, value: sum },
-        { metricName: `${name}_count`, labels: { upstream }, value: count },
+        { metricName: `${name}_sum`, sharedLabels, value: sum },
+        { metricName: `${name}_count`, sharedLabels, value: count },
       ];
     });
     return { name, help, type, values };

@@ -1,6 +1,6 @@
 import type { Outcome } from "../protocol/refusal.ts";
 import { SerialQueue } from "../runtime/serial-queue.ts";
-import { every, within } from "../runtime/waiting.ts";
+import { every, nextSlice, within } from "../runtime/waiting.ts";
 import { withLease } from "../store/lease.ts";
 import { listedFields } from "../store/record-version.ts";
 import type { Changes, Store } from "../store/store.ts";
@@ -35,13 +35,14 @@ export type CountsByUpstream = Map<string, CallCounts>;
 const [REFUSED, FAILED, TOOL_ERRORS, FIRST_BUCKET] = [0, 1, 2, 4];
 const FAILURES = new Set<string>(["error", "unavailable", "timeout", "outcome_unknown"] satisfies Outcome[]);
 
-export function addCounts(a: CallCounts = [], b: CallCounts = [], sign = 1): CallCounts {
-  const sum = a.slice();
+/** Changes `sum`. */
+export function addCounts(sum: CallCounts = [], b: CallCounts = [], sign = 1): CallCounts {
   for (let at = 0; at < b.length; at++) sum[at] = (sum[at] ?? 0) + sign * (b[at] as number);
   return sum;
 }
 
-export const callsIn = (counts: CallCounts = []): number => counts.slice(FIRST_BUCKET).reduce((a, b) => a + b, 0);
+export const callsIn = (counts: CallCounts = []): number =>
+  counts.reduce((sum, count, at) => (at < FIRST_BUCKET ? 0 : sum + count), 0);
 
 /** As Prometheus estimates it: evenly within a bucket. */
 function quantileMs(buckets: number[], calls: number, share: number): number {
@@ -123,14 +124,18 @@ export class Traffic {
   }
 
   /** Oldest first, with the steps that have no call. The last one is still going on. */
-  async read(name: TrafficRange): Promise<{ time: number; counts: CountsByUpstream }[]> {
+  async *read(name: TrafficRange): AsyncGenerator<{ time: number; counts: CountsByUpstream }> {
     await within(SAVE_WAIT_MS, this.save());
     const range = TRAFFIC_RANGES[name];
     const last = startOf(Date.now(), range.stepMs);
     const times = Array.from({ length: range.steps }, (_, at) => last - (range.steps - 1 - at) * range.stepMs);
     const keys = [...new Set(times.map((time) => trafficRecordAt(range, time)))];
     const fields = Object.assign({}, ...(await Promise.all(keys.map((key) => this.#fields(key)))));
-    return times.map((time) => ({ time, counts: parseStep(fields[time]) }));
+    for (const [at, time] of times.entries()) {
+      // With hundreds of upstreams, calls must not wait for all steps to be parsed.
+      if (at % STEPS_A_RECORD === 0) await nextSlice();
+      yield { time, counts: parseStep(fields[time]) };
+    }
   }
 
   async #fields(key: string) {
@@ -140,7 +145,9 @@ export class Traffic {
   #sample(): void {
     const [before, time] = [this.#sampled, Date.now()];
     this.#sampled = countsSoFar(this.metrics);
-    const gains = [...this.#sampled].map(([name, counts]) => [name, addCounts(counts, before.get(name), -1)] as const);
+    const gains = [...this.#sampled].map(
+      ([name, counts]) => [name, addCounts([...counts], before.get(name), -1)] as const,
+    );
     const counts = new Map(gains.filter(([, gained]) => callsIn(gained) > 0));
     if (counts.size > 0) this.#unsaved.push({ number: ++this.#samples, time, counts });
     this.#unsaved = this.#unsaved.filter((sample) => Math.abs(time - sample.time) < MAX_UNSAVED_MS);

@@ -83,7 +83,7 @@ test("a write whose reply is lost counts once, and three weeks of traffic take a
     await traffic.save();
     await traffic.save();
   }
-  const calls = (await traffic.read("7d")).map(({ counts }) =>
+  const calls = (await Array.fromAsync(traffic.read("7d"))).map(({ counts }) =>
     counts
       .get("a")
       .slice(4)

@@ -42,9 +42,14 @@ export function pagedTable<Row>(request: PageRequest, columns: Column<Row>[], al
   };
 
   const words = q.slice(0, MAX_QUERY_LENGTH).toLowerCase().split(/\s+/).filter(Boolean);
-  const found = all.filter((row) => !text || words.every((word) => text(row).toLowerCase().includes(word)));
+  const holdsAll = (searched: string): boolean => words.every((word) => searched.includes(word));
+  let found = text && words.length > 0 ? all.filter((row) => holdsAll(text(row).toLowerCase())) : all;
   const sortBy = columns.find(({ title }) => title === sort.replace(/^-/, ""))?.sortBy;
-  if (sortBy) found.sort((a, b) => (sort.startsWith("-") ? -1 : 1) * compare(sortBy(a), sortBy(b)));
+  if (sortBy) {
+    const sign = sort.startsWith("-") ? -1 : 1;
+    const keyed = found.map((row) => ({ row, key: sortBy(row) }));
+    found = keyed.sort((a, b) => sign * compare(a.key, b.key)).map(({ row }) => row);
+  }
   const sortable = columns.map((column): Column<Row> => {
     if (!column.sortBy || all.length < 2) return column;
     const [up, down] = [column.title, `-${column.title}`];

@@ -16,9 +16,6 @@ const figures = {
   p95Ms: z.number().optional(),
 };
 
-const sum = (all: Iterable<CallCounts | undefined>): CallCounts =>
-  [...all].reduce((a: CallCounts, b) => (b ? addCounts(a, b) : a), []);
-
 export const getTraffic = operation({
   summary: "Show the tool calls, errors and latency of all replicas over time",
   method: "GET",
@@ -37,21 +34,28 @@ export const getTraffic = operation({
   }),
   changes: false,
   async run({ range, upstream: only }, context) {
-    const steps = await serverOf(context).traffic.read(range);
-    const names = [...new Set(steps.flatMap(({ counts }) => [...counts.keys()]))].filter(
-      (name) => name === (only ?? name),
-    );
-    const ofSteps = steps.map(({ counts }) => sum(names.map((name) => counts.get(name))));
-    const upstreams = names.map((upstream) => {
-      const own = steps.map(({ counts }) => counts.get(upstream));
-      return { upstream, ...trafficFigures(sum(own)), callsByStep: own.map((each) => callsIn(each)) };
-    });
-    return {
-      stepMs: TRAFFIC_RANGES[range].stepMs,
-      total: trafficFigures(sum(ofSteps)),
-      steps: steps.map(({ time }, at) => ({ time: new Date(time).toISOString(), ...trafficFigures(ofSteps[at]) })),
-      upstreams: upstreams.sort((a, b) => b.calls - a.calls),
-    };
+    const { stepMs, steps: count } = TRAFFIC_RANGES[range];
+    const total: CallCounts = [];
+    const steps = [];
+    const byUpstream = new Map<string, { sum: CallCounts; callsByStep: number[] }>();
+    for await (const { time, counts } of serverOf(context).traffic.read(range)) {
+      const ofStep: CallCounts = [];
+      for (const [name, own] of counts) {
+        if (name !== (only ?? name)) continue;
+        const upstream = byUpstream.getOrInsertComputed(name, () => ({ sum: [], callsByStep: Array(count).fill(0) }));
+        upstream.callsByStep[steps.length] = callsIn(own);
+        addCounts(upstream.sum, own);
+        addCounts(ofStep, own);
+      }
+      addCounts(total, ofStep);
+      steps.push({ time: new Date(time).toISOString(), ...trafficFigures(ofStep) });
+    }
+    const upstreams = [...byUpstream].map(([upstream, { sum, callsByStep }]) => ({
+      upstream,
+      ...trafficFigures(sum),
+      callsByStep,
+    }));
+    return { stepMs, total: trafficFigures(total), steps, upstreams: upstreams.sort((a, b) => b.calls - a.calls) };
   },
 });
 

@@ -39,7 +39,7 @@ export const callersPage: ConsolePage = async (request) => {
     sumColumn("Cost", "cost"),
   ];
   const list = shown(known, ({ callers }) => {
-    const rows = callers.toSorted((a, b) => sum(b.caller, "cost") - sum(a.caller, "cost"));
+    const rows = callers.map((row) => ({ ...row, cost: sum(row.caller, "cost") })).sort((a, b) => b.cost - a.cost);
     return pagedTable(request, columns, rows, {
       noun: "caller",
       empty: "Nobody has a key or has called lately.",

@@ -1,7 +1,7 @@
 import { html } from "hono/html";
 import type { Html } from "../../../signin/pages/site.ts";
 import type { OutputOf } from "../../api/table.ts";
-import { badge, boundedTable, type Column, name, note, section } from "../components.ts";
+import { badge, boundedTable, type Column, MAX_ROWS, name, note, section } from "../components.ts";
 import { displayError, formatCount, formatMs, formatNumber, timeAgo } from "../format.ts";
 import { type ConsolePage, shown } from "../page.ts";
 
@@ -9,6 +9,8 @@ type MirrorReport = OutputOf<"listMirrors">["mirrors"][number];
 type Tool = MirrorReport["tools"][number];
 type Difference = NonNullable<MirrorReport["lists"]>[number];
 
+/** @limit The least rows of each table on the page of mirrors, where several share the 500 | It says how many more there are */
+const MIN_ROWS = 20;
 const SHOWN_PATHS = 8;
 const SHOWN_NAMES = 30;
 const ITEMS = {
@@ -69,16 +71,16 @@ function namesNote(opening: string, names: string[]): Html | false {
   return names.length > 0 && note(html`${opening}: ${first}${more}.`);
 }
 
-function mirrorSections(mirror: MirrorReport): Html {
+function mirrorSections(mirror: MirrorReport, maxRows: number): Html {
   const { upstream, url, state, lastError, since, tools, notCalled, notMirrored, lists } = mirror;
   const health = badge(state === "up" ? "good" : state === "connecting" ? "plain" : "bad", state);
   const hint = html`${health} <code>${name(url)}</code>${since && `, first call ${timeAgo(Date.parse(since))}`}`;
-  const calls = html`${boundedTable(TOOL_COLUMNS, tools, "No call has been mirrored yet.")}
+  const calls = html`${boundedTable(TOOL_COLUMNS, tools, "No call has been mirrored yet.", maxRows)}
     ${lastError && note(`The candidate last failed ${timeAgo(Date.parse(lastError.time))}: ${displayError(lastError.message)}`)}
     ${namesNote("Not called yet", notCalled)}
     ${namesNote("Not mirrored, since they may write and mirror.tools does not name them", notMirrored)}`;
   const empty = lists ? "The two servers list the same." : "The lists are compared once both servers have given them.";
-  const differences = boundedTable(LIST_COLUMNS, lists ?? [], empty);
+  const differences = boundedTable(LIST_COLUMNS, lists ?? [], empty, maxRows);
   return html`${section(`calls-${upstream}`, `${upstream}: answers`, hint, calls)}
     ${section(`lists-${upstream}`, `${upstream}: lists`, "What would change for clients", differences)}`;
 }
@@ -90,7 +92,7 @@ export const mirrorsPage: ConsolePage = async ({ read }) => ({
     await read("listMirrors"),
     ({ mirrors }) =>
       mirrors.length > 0
-        ? html`${mirrors.map(mirrorSections)}`
+        ? html`${mirrors.map((mirror) => mirrorSections(mirror, Math.max(MIN_ROWS, Math.floor(MAX_ROWS / mirrors.length))))}`
         : note(
             html`No upstream has a mirror. To see whether a new server answers as the present one does, give the upstream <code>mirror: { url: … }</code> in the config.`,
           ),
