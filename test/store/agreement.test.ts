@@ -19,7 +19,10 @@ afterEach(async () => {
 const onTestClock = (source) =>
   source.replace("call('TIME')", "{ 0, ARGV[#ARGV] * 1000 }").replaceAll("'PEXPIRE'", "'EXISTS'");
 
-/** Both meters on one clock that the test sets. The script is the real one, but for where it reads the time. */
+/**
+ * Both meters on one clock that the test sets. The script is the real one, but for where it reads the time. Two replicas
+ * take turns at Redis, so what each knows of a count is often out of date.
+ */
 async function twins() {
   const server = await startRedis();
   const link = new RedisConnection(configSchema.parse({ redis: { url: server.url, timeout: "5s" } }).redis);
@@ -33,8 +36,10 @@ async function twins() {
     script ??= new Script(onTestClock(real.source));
     return run(script, keys, [...args, Date.now()]);
   };
-  const redis = new RedisMeter(link, bus);
-  defer(() => redis.close().then(() => link.close()));
+  const replicas = [new RedisMeter(link, bus), new RedisMeter(link, bus)];
+  defer(() => Promise.all(replicas.map((each) => each.close())).then(() => link.close()));
+  const turns = seeded(1);
+  let [redis] = replicas;
   const memory = new MemoryMeter();
   const both = async (act) => {
     const [expected, actual] = await Promise.all([act(memory), act(redis)]);
@@ -44,6 +49,7 @@ async function twins() {
   const submit = (chore) => both((meter) => meter.submit(chore));
   const moveTo = async (time) => {
     await redis.settled();
+    redis = turns.pick(replicas);
     setSystemTime(new Date(time));
   };
   return { server, both, submit, moveTo };

@@ -31,6 +31,25 @@ test("a copy is exact if it heard of every use, and otherwise counts as much as 
   }
 });
 
+test("each day of a ledger row is kept, told and restored at its latest revision, in whatever order they come", () => {
+  const random = seeded(2);
+  for (let run = 0; run < 50; run++) {
+    const [known, latest] = [new KnownCounts(), new Map()];
+    for (let step = 0; step < 12; step++) {
+      const [revision, day, row] = [random.int(1, 5000), random.int(1, 4), random.pick(["a  x/y", "b  x/y"])];
+      const report = [revision, day, row, 2 * revision, 3 * revision];
+      known.learnRow([...report], true);
+      if (revision > (latest.get(day + row)?.[0] ?? 0)) latest.set(day + row, report);
+    }
+    const expected = [...latest.values()];
+    expect(known.takeNews().rows.sort()).toEqual(expected.sort());
+    expect(known.lostAfter(0).sort()).toEqual(
+      expected.map(([revision, day, row, ...sums]) => ["restoreRow", day, row, revision, ...sums]).sort(),
+    );
+    known.clear();
+  }
+});
+
 test("a replica tells the others of thousands of changed counts at once", async () => {
   const [a, b] = await replicasOn({ url: (await startRedis()).url }, {});
   const heard = new Set();

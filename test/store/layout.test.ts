@@ -1,6 +1,6 @@
 import { afterEach, expect, test } from "bun:test";
 import { readSuspensions, suspend } from "../../src/access/suspensions.ts";
-import { dayOf } from "../../src/store/meter.ts";
+import { DAY_MS, dayOf } from "../../src/store/meter.ts";
 import { GROUP_TAGS, groupOfKey, groupOfRow } from "../../src/store/redis/cluster/groups.ts";
 import { startRedis } from "../support/redis.ts";
 import { cleanUp } from "../support/scratch.ts";
@@ -46,6 +46,24 @@ test("version 1 data is read", async () => {
   expect(await store.records.read("session:1")).toEqual({ version: "2025-11-25" });
   expect(await store.records.lease("sticky:ci", "other", 1000)).toBe("replica");
   expect(await readSuspensions(store)).toEqual([{ caller: "ci", since: "2026-01-01T00:00:00.000Z" }]);
+});
+
+test("a calendar period's bucket stands for all that is used only if it says so", async () => {
+  const { url, client } = await startRedis();
+  const { used, call } = budgetsOn(await open({ url }), CONFIG);
+  const [key, midnight] = [`${BASE}spend:day:paid|group=bots`, (Math.floor(Date.now() / DAY_MS) + 1) * DAY_MS];
+  for (let n = 0; n < 2; n++) await call({ caller });
+  expect(await client.hgetall(key)).toMatchObject({
+    used: "2000000",
+    head: "1",
+    tail: "1",
+    1: `${midnight} 2000000 +`,
+  });
+
+  // As after a write-back from a replica whose clock had passed midnight.
+  await client.hset(key, { used: 5_000_000, tail: 2, 1: `${midnight} 2000000`, 2: `${midnight + DAY_MS} 3000000` });
+  for (let n = 0; n < 2; n++) await call({ caller });
+  expect((await used(caller))[1]).toBe(7);
 });
 
 test("version 1 data is written, and what lasts at most an hour has a lifetime", async () => {

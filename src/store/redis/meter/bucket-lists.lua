@@ -4,7 +4,8 @@ local lists = {}
 function lists.read(key)
   local range, buckets = call('HMGET', key, 'head', 'tail'), {}
   for number = tonumber(range[1]) or 1, tonumber(range[2]) or 0 do
-    buckets[#buckets + 1] = { parseBucket(call('HGET', key, int(number))) }
+    local ends, amount = parseBucket(call('HGET', key, int(number)))
+    buckets[#buckets + 1] = { ends, amount }
   end
   return buckets
 end

@@ -10,7 +10,7 @@
 local PLACE_MS, BUCKETS, DAY_MS, HOUR_MS = 10000, 240, 86400000, 3600000
 local JOURNAL_ENTRIES = 1000
 local call, unpack, KEYS, ARGV = redis.call, unpack, KEYS, ARGV
-local format, match, sub, concat = string.format, string.match, string.sub, table.concat
+local format, match, find, sub, concat = string.format, string.match, string.find, string.sub, table.concat
 
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -96,13 +96,13 @@ local totals, returned = saveRows()
 
 -- The counts above include what these batches did. See journal.ts.
 local earlier = revision > ARGV[9] + 0 and call('ZRANGEBYSCORE', journal, '(' .. ARGV[9], '+inf')
-if changed and epoch then revision = call('HINCRBY', roster, 'revision', '1') end
-revision = format('%d', revision)
+revision = format('%d', changed and epoch and revision + 1 or revision)
 -- Other releases read this as JSON, and the slot and revision by their position.
 local entry = '{"slot":"' .. ARGV[3] .. '","revision":' .. revision .. ',"batch":' .. ARGV[4] .. ',"epoch":' .. (epoch or '0')
   .. (changed and ',"changed":true,"at":' or ',"changed":false,"at":') .. nowText .. ',"results":{' .. concat(results, ',')
   .. '},"returned":[' .. returned .. '],"counts":[' .. concat(counts, ',') .. '],"rows":[' .. totals .. ']}'
 if changed then
+  if epoch then call('HSET', roster, 'revision', revision) end
   call('ZADD', journal, epoch and revision or nowText, entry)
   if call('ZREMRANGEBYSCORE', journal, ARGV[8], ARGV[8]) == 0 then call('ZREMRANGEBYRANK', journal, 0, -JOURNAL_ENTRIES - 1) end
   call('PEXPIRE', journal, '86400000')

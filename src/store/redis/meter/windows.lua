@@ -5,13 +5,14 @@ local usages = sized(#lastBuckets)
 -- Far from its limit, a short usage window looks for buckets that have ended only once for this many new ones.
 local EXPIRE_EVERY = 8
 -- After a sliding window's last bucket, it says that the key is kept until the end of a span. After a calendar period's,
--- it says that there is no other, so that its amount is all that is used. Whatever writes a bucket without it is as right.
+-- it says that there is no other, so that its amount is all that is used. It only saves work, and may be left out.
 local PLUS = ' +'
 local NOTHING_ASIDE = '0 0'
 
+-- A bucket is "<end> <amount>". Returns those, and whether it has PLUS.
 local function parseBucket(text)
-  local ends, amount = match(text, '(%d+) (%d+)')
-  return ends + 0, amount + 0
+  local space, hasPlus = find(text, ' ', 1, true), sub(text, -2) == PLUS
+  return sub(text, 1, space - 1) + 0, sub(text, space + 1, hasPlus and -3 or -1) + 0, hasPlus
 end
 
 -- Redis would delete a key with a lifetime for good when its clock is wrong, so long windows are left to ledger.ts.
@@ -34,16 +35,13 @@ local function readUsage(index, period)
   else
     local guess = lastBuckets[index]
     local stored = call('HMGET', key, 'used', 'tail', 'aside', guess)
-    local aside, suffix = stored[3], nil
+    local aside, hasPlus = stored[3], false
     used, tail, ends, amount = (stored[1] or 0) + 0, stored[2] or '0', 0, 0
-    if tail ~= '0' then
-      ends, amount, suffix = match(tail == guess and stored[4] or call('HGET', key, tail), '(%d+) (%d+)(.*)')
-      ends, amount = ends + 0, amount + 0
-    end
-    if ends > period.ends or (aside and aside ~= NOTHING_ASIDE and match(aside, '%d+') + 0 > now) then
+    if tail ~= '0' then ends, amount, hasPlus = parseBucket(tail == guess and stored[4] or call('HGET', key, tail)) end
+    if ends > period.ends or (aside and aside ~= NOTHING_ASIDE and parseBucket(aside) > now) then
       if bucketLists().followClock(index, period, ends, aside or NOTHING_ASIDE) then return readUsage(index, period) end
     end
-    keptUntil = suffix == PLUS and period.span and ends - ends % period.span + period.span or ends
+    keptUntil = hasPlus and period.span and ends - ends % period.span + period.span or ends
   end
   -- `tail` stays text. A ninth field would double the table's size.
   local usage = {
