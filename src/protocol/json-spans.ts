@@ -18,13 +18,31 @@ export function afterSpace(json: Json, offset: number): number {
   return at;
 }
 
-/** Where the string that opens at `open` closes. In text, jumping from quote to quote makes a long string nearly free. */
-export function endOfString(json: Json, open: number): number {
-  if (typeof json !== "string") {
-    let at = open + 1;
-    while (at < json.length && json[at] !== QUOTE) at += json[at] === BACKSLASH ? 2 : 1;
-    return at;
+/** After this many bytes with no quote, a native search is quicker than the loop. */
+const SEARCH_FROM = 48;
+
+function endInBytes(json: Buffer, open: number): number {
+  let at = open + 1;
+  for (let searchAt = at + SEARCH_FROM; at < json.length; ) {
+    const byte = json[at];
+    if (byte === QUOTE) return at;
+    if (byte === BACKSLASH) {
+      if (json[at + 1] === QUOTE) searchAt = at + SEARCH_FROM;
+      at += 2;
+    } else if (++at >= searchAt) {
+      const from = at;
+      at = json.indexOf(QUOTE, from);
+      if (at < 0) break;
+      // The loop tells whether that quote is escaped.
+      while (at > from && json[at - 1] === BACKSLASH) at--;
+    }
   }
+  return json.length;
+}
+
+/** Where the string that opens at `open` closes. Jumping from quote to quote makes a long string nearly free. */
+export function endOfString(json: Json, open: number): number {
+  if (typeof json !== "string") return endInBytes(json, open);
   for (let at = json.indexOf('"', open + 1); at >= 0; at = json.indexOf('"', at + 1)) {
     let backslashes = 0;
     while (json.charCodeAt(at - 1 - backslashes) === BACKSLASH) backslashes++;

@@ -64,7 +64,7 @@ export class TooDeep extends Error {
 }
 
 const isDigit = (code: number): boolean => code >= 48 && code <= 57;
-const isNumberPart = (code: number): boolean =>
+export const isNumberPart = (code: number): boolean =>
   isDigit(code) || code === 46 || code === 45 || code === 43 || (code | 32) === 101;
 
 /** Whether every number survives a trip through a double. Throws `TooDeep` on the way. */

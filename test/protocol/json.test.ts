@@ -3,7 +3,7 @@ import { SUPPORTED_PROTOCOL_VERSIONS } from "@modelcontextprotocol/sdk/types.js"
 import { canonicalDigest } from "../../src/protocol/canonical-bytes.ts";
 import { canonical, digest, parseExact, TooDeep } from "../../src/protocol/json.ts";
 import { JsonScanner, scanJson } from "../../src/protocol/json-scanner.ts";
-import { elementsOf, partsOf } from "../../src/protocol/json-spans.ts";
+import { elementsOf, endOfString, partsOf } from "../../src/protocol/json-spans.ts";
 import { decodeHeaderValue, encodeHeaderValue } from "../../src/protocol/mirrored-headers.ts";
 import { includesText, Result } from "../../src/protocol/result.ts";
 import { LEGACY_VERSIONS } from "../../src/protocol/versions.ts";
@@ -79,6 +79,15 @@ test("the members of any object are found whole", () => {
       members.push(`${JSON.stringify(key)}:${JSON.stringify(parseExact(text))}`);
     expect(Array.from(partsOf(Buffer.from(loose)), ([key, part]) => [key, String(part)])).toEqual([...partsOf(loose)]);
     expect(`{${members.join(",")}}`).toBe(compact);
+  }
+});
+
+test("a long string in bytes ends where it does in text, whatever it escapes", () => {
+  const random = seeded(12);
+  for (let run = 0; run < 3000; run++) {
+    const piece = () => random.pick(['"', "\\", "\\\\", "\n", "x".repeat(random.int(0, 120))]);
+    const written = JSON.stringify(Array.from({ length: random.int(0, 8) }, piece).join(""));
+    expect(endOfString(Buffer.from(`[${written},"a"]`), 1)).toBe(written.length);
   }
 });
 

@@ -75,6 +75,21 @@ test("a secret is found however each of three levels escaped it, and every level
   expect(mayHold([Buffer.from('{"a":"\\u003cb\\u003e caf\\u00e9"}')], [SECRET])).toBe(false);
 });
 
+test.each([
+  ["credentials", "x7!"],
+  ["secrets", "xoxb-12345-abcde"],
+  ["cards", "501800000009"],
+  ["iban", "NO9386011117947"],
+  ["ssn", "123-45-6789"],
+  ["email", "a@b.co"],
+])("the shortest match of %s is found alone, as a value and as a key of every row", async (rule, shortest) => {
+  const row = (said) => ({ [said]: said, id: 1 });
+  const json = (said) => JSON.stringify({ structuredContent: { rows: [row(said), row(said)] } });
+  const found = redactJson(Buffer.from(json(shortest)), await detectorsFor([rule], [shortest]));
+  expect(found.json.toString()).toBe(json(`[redacted:${rule}]`));
+  expect(found.counts).toEqual(new Map([[rule, 4]]));
+});
+
 test("keys and numbers are redacted, in structured content and in JSON text, and the rest is as written", () => {
   const data = `{"card":${CARD},"big":12345678901234567890.50,"a@b.org":1,"c@d.org":2,"u":"token=x","SecretAccessKey":"${AWS_SECRET}"}`;
   const clean =

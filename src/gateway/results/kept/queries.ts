@@ -51,11 +51,19 @@ export function find(kept: Buffer, { wanted, offset, room }: { wanted: string; o
 /** A value's own text, whose numbers are as they were written. Its parts are found when they are first asked for. */
 class JsonText {
   #parts: Map<string | number, JsonText> | undefined;
+  #unread: Iterator<[string | number, Buffer]> | undefined;
 
   constructor(readonly bytes: Buffer) {}
 
   part(key: string | number): JsonText {
-    this.#parts ??= new Map(partsOf(this.bytes).map(([key, part]) => [key, new JsonText(part)]));
+    this.#parts ??= new Map();
+    this.#unread ??= partsOf(this.bytes);
+    // An object is read to its end, since the last of two equal keys counts.
+    while (typeof key === "string" || key >= this.#parts.size) {
+      const { done, value } = this.#unread.next();
+      if (done) break;
+      this.#parts.set(value[0], new JsonText(value[1]));
+    }
     return this.#parts.get(key) as JsonText;
   }
 }

@@ -3,6 +3,8 @@ export type Range = [start: number, end: number];
 
 export interface Detector {
   name: string;
+  /** It finds nothing in a shorter text. */
+  minLength: number;
   /** `key` is the name of the member whose value the text is. */
   find(text: string, key?: string): Range[];
 }

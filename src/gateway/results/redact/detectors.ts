@@ -122,7 +122,11 @@ function credentialsDetector(given: readonly string[]): Detector {
   const findShort = short.length > 0 ? matching(wholeWords(short)) : () => [];
   return {
     name: "credentials",
-    find: (text) => long.flatMap((form) => occurrences(text, form)).concat(findShort(text), findTokens(text)),
+    minLength: Math.min(...[...short, ...long, ...heads].map(({ length }) => length), MIN_SECRET_LENGTH),
+    find(text) {
+      const found = long.some((form) => text.includes(form)) ? long.flatMap((form) => occurrences(text, form)) : [];
+      return short.length + heads.length > 0 ? found.concat(findShort(text), findTokens(text)) : found;
+    },
   };
 }
 
@@ -130,6 +134,7 @@ async function patternDetector(name: string, source: string): Promise<Detector> 
   const pattern = (await import("re2js")).RE2JS.compile(source);
   return {
     name,
+    minLength: 1,
     find(text) {
       const ranges: Range[] = [];
       for (const matcher = pattern.matcher(text); matcher.find(); ) {
@@ -140,18 +145,25 @@ async function patternDetector(name: string, source: string): Promise<Detector> 
   };
 }
 
+const MIN_LENGTHS = { secrets: 16, cards: 12, iban: 15, ssn: 11, email: "a@b.co".length };
+
 const compiled = new WeakMap<object, Promise<Detector>>();
+const builtIn = new Map<string, Promise<Detector>>();
+
+async function builtInDetector(name: keyof typeof MIN_LENGTHS): Promise<Detector> {
+  const find =
+    name === "secrets" ? (await import("./key-formats.ts")).findKeys : name === "email" ? findEmails : PATTERNS[name];
+  return { name, minLength: MIN_LENGTHS[name], find: withoutTerminalCodes(find) };
+}
 
 /** In the order of the rules. A library is loaded when a rule first needs it. */
 export function detectorsFor(rules: readonly RedactRule[], credentials: readonly string[]): Promise<Detector[]> {
   return Promise.all(
-    rules.map(async (rule): Promise<Detector> => {
+    rules.map((rule) => {
       if (typeof rule === "object")
         return compiled.getOrInsertComputed(rule, () => patternDetector(rule.name, rule.pattern));
       if (rule === "credentials") return credentialsDetector(credentials);
-      if (rule === "secrets")
-        return { name: rule, find: withoutTerminalCodes((await import("./key-formats.ts")).findKeys) };
-      return { name: rule, find: withoutTerminalCodes(rule === "email" ? findEmails : PATTERNS[rule]) };
+      return builtIn.getOrInsertComputed(rule, () => builtInDetector(rule));
     }),
   );
 }

@@ -1,7 +1,7 @@
 import { isOrdinary } from "../../../config/ordinary.ts";
 import { resultSettingsIn } from "../../../config/result-settings.ts";
 import type { RedactRule } from "../../../config/sections/results.ts";
-import { type JsonObject, parseExact } from "../../../protocol/json.ts";
+import { isObject, type JsonObject, parseExact } from "../../../protocol/json.ts";
 import { Notification, type Reply, type RpcError } from "../../../protocol/messages.ts";
 import { byteLengthOf, bytesOf, type Payload } from "../../../runtime/payload.ts";
 import { MIN_SECRET_LENGTH } from "../../../telemetry/secret-set.ts";
@@ -83,11 +83,14 @@ function redact(json: Payload, plan: Plan): Promise<Buffer | undefined> | undefi
   return plan.rules.length > 0 ? run(json, plan) : undefined;
 }
 
+const schemasWithUris = new WeakMap<object, boolean>();
+const asksForUris = (schema: object): boolean => /"format":"[ui]r[il]/.test(JSON.stringify(schema));
+
 async function run(
   json: Payload,
   { jobs, caller, rules, credentials, outputSchema, count }: Plan,
 ): Promise<Buffer | undefined> {
-  const keepsUris = /"format":"[ui]r[il]/.test(JSON.stringify(outputSchema ?? {}));
+  const keepsUris = isObject(outputSchema) && schemasWithUris.getOrInsertComputed(outputSchema, asksForUris);
   const redacted =
     byteLengthOf(json) <= MAX_INLINE_BYTES
       ? redactJson(bytesOf(json), await detectorsFor(rules, credentials), keepsUris)

@@ -17,10 +17,28 @@ const context: SecretLintRuleContext = {
   ignore() {},
 };
 
+/** A result has no file name, and only the filter asks for lines and columns. */
+const sourceOf = (content: unknown) => ({ content, ext: "", contentType: "text" }) as SecretLintSourceCode;
+
+/**
+ * The patterns that a rule searches for, which it shows on a text that can do nothing else. A rule reports only their
+ * matches, but it copies or compiles them for each text, which for a short one takes far longer than the search.
+ */
+function patternsOf(scan: (source: SecretLintSourceCode) => unknown): RegExp[] {
+  const patterns: RegExp[] = [];
+  const matchAll = ({ source, flags }: RegExp): [] => {
+    patterns.push(new RegExp(source, flags.replace("g", "")));
+    return [];
+  };
+  scan(sourceOf(Object.assign(Object.create(null), { matchAll })));
+  return patterns;
+}
+
 /** A filter would obey `secretlint-disable` comments in the text. */
 const scanners = rules
   .filter(({ meta }) => meta.type === "scanner")
-  .map((rule) => rule.create(context, { enableIDScanRule: true }));
+  .flatMap((rule) => rule.create(context, { enableIDScanRule: true }).file ?? [])
+  .map((scan) => ({ scan, patterns: patternsOf(scan) }));
 
 /** Formats that the rule set lacks, or finds only in part. */
 const OTHERS = [
@@ -50,16 +68,15 @@ function rangeOf(text: string, { message, range: [start, end] }: Report): Range 
 }
 
 export function findKeys(text: string, key = ""): Range[] {
-  // No key is shorter, and most strings need no more than this test.
-  if (!/\S{16}/.test(text)) return [];
+  // No key is shorter or lacks letters, and most strings need no more than this test.
+  if (!/[A-Za-z]{2}/.test(text) || !/\S{16}/.test(text)) return [];
   // AWS's secret keys are known only by their label.
   const label = /secret/i.test(key) ? `${key}=` : "";
   const separated = text.replace(SEPARATORS, ({ length }) => "\ufffd".repeat(length));
   const content = label + separated;
   reports = [];
-  // A result has no file name, and only the filter asks for lines and columns.
-  const source = { content, ext: "", contentType: "text" } as SecretLintSourceCode;
-  for (const scanner of scanners) scanner.file?.(source);
+  for (const { scan, patterns } of scanners)
+    if (patterns.some((pattern) => pattern.test(content))) void scan(sourceOf(content));
   const reported = reports
     .filter(({ message }) => message.messageId !== "AWSAccountID")
     .map((one) => rangeOf(content, one));

@@ -1,4 +1,5 @@
 import { isUtf8 } from "node:buffer";
+import { isNumberPart } from "../../../protocol/json.ts";
 import { afterSpace, closes, endOfString, opens, QUOTE } from "../../../protocol/json-spans.ts";
 import { asJsonArray, characterStart, decodeString, isJson, writtenOffsets } from "../json-bytes.ts";
 import type { Detector } from "./detector.ts";
@@ -22,7 +23,7 @@ interface Edit {
 const MAX_LEVELS = 6;
 const COLON = 58;
 const ESCAPE = /\\(?:u[\da-fA-F]{4}|["\\/bfnrt])/g;
-const NUMBER_BYTES = new Set(Buffer.from("0123456789.eE+-"));
+const MAX_CLEAN_KEYS = 10_000;
 /** A longer string is never decoded whole. It is matched a window at a time, with what stands on either side. */
 const WINDOW = 256 * 1024;
 const [BEFORE, AFTER] = [1024, 32 * 1024];
@@ -119,11 +120,16 @@ function unescaped(text: string): { plain: string; original(at: number): number 
 
 class Redactor {
   readonly counts: MatchCounts = new Map();
+  /** For each level, keys that hold no match. Rows repeat the same few. */
+  readonly #cleanKeys: Set<string>[] = [];
+  readonly #minLength: number;
 
   constructor(
     private readonly detectors: readonly Detector[],
     private readonly keepsUris: boolean,
-  ) {}
+  ) {
+    this.#minLength = Math.min(...detectors.map(({ minLength }) => minLength));
+  }
 
   /** Each string and number is matched by itself, so no replacement can reach the syntax around it. */
   *editsInJson(json: Buffer, level: number): Generator<Edit> {
@@ -140,6 +146,7 @@ class Redactor {
         at = endOfString(json, at);
         const isKey = json[afterSpace(json, at + 1)] === COLON;
         if (isKey) path.length = outside.at(-1) ?? 0;
+        else if (at - start - 1 < this.#minLength) continue;
         const isSkipped = level === 0 && isProtocol(path, outside.length, !isKey);
         if (isSkipped && !isKey) continue;
         if (at - start > WINDOW && !isKey) {
@@ -153,7 +160,7 @@ class Redactor {
         }
         const written = json.toString("utf8", start + 1, at);
         const text = written.includes("\\") ? (JSON.parse(`"${written}"`) as string) : written;
-        let clean = isSkipped ? text : this.#redact(text, level, isKey ? undefined : path.at(-1));
+        let clean = isSkipped ? text : isKey ? this.#redactKey(text, level) : this.#redact(text, level, path.at(-1));
         if (isKey) path.push(text);
         if (clean === text) continue;
         if (this.keepsUris && level === 0 && path[0] === "structuredContent" && URL.canParse(text))
@@ -163,12 +170,22 @@ class Redactor {
         if (number > 1) clean += `#${number}`;
         yield { start, end: at + 1, text: JSON.stringify(clean) };
       } else if (byte === 45 || (byte >= 48 && byte <= 57)) {
-        while (NUMBER_BYTES.has(json[at + 1] ?? 0)) at++;
+        while (isNumberPart(json[at + 1] ?? 0)) at++;
+        if (at + 1 - start < this.#minLength) continue;
         const text = json.toString("latin1", start, at + 1);
         const clean = level === 0 && isProtocol(path, outside.length, false) ? text : this.#redact(text, level);
         if (clean !== text) yield { start, end: at + 1, text: JSON.stringify(clean) };
       }
     }
+  }
+
+  #redactKey(key: string, level: number): string {
+    this.#cleanKeys[level] ??= new Set();
+    const known = this.#cleanKeys[level];
+    if (key.length < this.#minLength || known.has(key)) return key;
+    const clean = this.#redact(key, level);
+    if (clean === key && known.size < MAX_CLEAN_KEYS) known.add(key);
+    return clean;
   }
 
   #redact(text: string, level: number, key?: string): string {
@@ -190,8 +207,10 @@ class Redactor {
 
   #matches(text: string, key?: string): Match[] {
     const matches: Match[] = [];
-    for (const { name, find } of this.detectors)
+    for (const { name, minLength, find } of this.detectors) {
+      if (text.length < minLength) continue;
       for (const [start, end] of find(text, key)) matches.push({ start, end, name });
+    }
     return matches;
   }
 
