@@ -11,7 +11,7 @@ import { until } from "../../test/support/wait.ts";
 import { atOnce, inTurn } from "../sender.ts";
 import { type Client, ModernClient, SseClient } from "./clients.ts";
 import { documentOf, nameOf, prose, recordsOf, templateOf, times, uriOf } from "./data.ts";
-import type { startServers } from "./servers.ts";
+import { type startServers, WITH_TASKS } from "./servers.ts";
 
 type Servers = ReturnType<typeof startServers>;
 
@@ -189,7 +189,7 @@ const withTasks =
   async (stage) => {
     const { client, k, after } = stage;
     if (client instanceof SseClient) return undefined;
-    const ids = await inTurn(20 * k, (n) => client.startTask(paramsOf(toolOf("up"), n, { task: "working" })));
+    const ids = await inTurn(20 * k, (n) => client.startTask(paramsOf(toolOf("jobs"), n, { task: "working" })));
     check(ids.every(Boolean), ids);
     after(() => inTurn(ids.length, (n) => client.request("tasks/cancel", { taskId: ids[n] })));
     return make(stage, ids);
@@ -235,6 +235,7 @@ export const SCENES: Scene[] = [
         up: one(servers),
         old: { url: servers.url(0, 20, "legacy"), roots: true },
         asks: one(servers, { tools: { "*": { confirm: true } } }),
+        jobs: { url: servers.url(WITH_TASKS, 20) },
         slow: one(servers, { detachAfter: "1ms" }),
         named: one(servers, { identity: true }),
         mirrored: one(servers, { mirror: { url: servers.url(9, 20) } }),
@@ -269,7 +270,7 @@ export const SCENES: Scene[] = [
         check(reply.status === "working", reply);
       }),
       "Starting and cancelling a task among 20": withTasks(({ client }) => async (n) => {
-        const taskId = await client.startTask(paramsOf(toolOf("up"), n, { task: "working" }));
+        const taskId = await client.startTask(paramsOf(toolOf("jobs"), n, { task: "working" }));
         const reply = await client.request("tasks/cancel", { taskId });
         check(!reply.error, reply);
       }),

@@ -1,6 +1,7 @@
 // All that Switchyard talks to, on one port in the benchmark's own process, so that a row can drive and count it.
 import { EventEmitter } from "node:events";
 import { Meta } from "../../src/protocol/messages.ts";
+import { withTasks } from "../../src/protocol/tasks.ts";
 import { serve } from "../../test/support/http-server.ts";
 import { catalogOf, prose, skillFile } from "./data.ts";
 
@@ -17,8 +18,10 @@ const capabilities = {
   resources: { subscribe: true },
   completions: {},
   logging: {},
-  extensions: { "io.modelcontextprotocol/skills": {}, "io.modelcontextprotocol/tasks": {} },
+  extensions: { "io.modelcontextprotocol/skills": {} },
 };
+/** Only the server with this seed has tasks, since each call of such a server is prepared to become one. */
+export const WITH_TASKS = 8;
 const LINE = prose(1, 12);
 const said = (text: string) => ({ content: [{ type: "text", text }] });
 
@@ -97,7 +100,11 @@ export function startServers() {
   function resultOf(message, request: Request, path: string): object | Response | undefined {
     const { method, params } = message;
     const isModern = path.startsWith("/modern/");
-    const about = { capabilities, instructions: prose(path.length, 80) };
+    const hasTasks = path.startsWith(`/modern/${WITH_TASKS}/`);
+    const about = {
+      capabilities: hasTasks ? withTasks(capabilities) : capabilities,
+      instructions: prose(path.length, 80),
+    };
     if (method === "server/discover" && isModern) return { ...about, supportedVersions: ["2026-07-28"] };
     if (method === "initialize")
       return { ...about, protocolVersion: params.protocolVersion, serverInfo: { name: "bench", version: "1" } };
