@@ -1,4 +1,4 @@
-import { isRawNumber } from "../protocol/json.ts";
+import { isObject, isRawNumber } from "../protocol/json.ts";
 import { unreadBulk } from "../protocol/large-json.ts";
 import type { Caller } from "../runtime/caller.ts";
 
@@ -36,15 +36,23 @@ function fromNumberText(text: string): bigint | number | typeof AMBIGUOUS {
   return Number.isInteger(Number(text)) ? AMBIGUOUS : Number(text);
 }
 
+const emptyLike = (value: unknown): object | undefined =>
+  Array.isArray(value) ? [] : isObject(value) ? {} : undefined;
+
 /** A Map, because the CEL library takes a key named `constructor` for the type of a plain object. */
-function fromObject(object: Record<string, unknown>, conditionKeys: ConditionKeys | undefined): Map<string, unknown> {
+function fromObject(
+  object: Record<string, unknown>,
+  conditionKeys: ConditionKeys | undefined,
+  defersAll = false,
+): Map<string, unknown> {
   const map = new Map<string, unknown>();
   const spellings = new Map<string, string>();
   let unread: Set<string> | undefined;
   for (const key of Object.keys(object)) {
     const bulk = unreadBulk(object, key);
-    if (bulk) unread = (unread ?? new Set()).add(key);
-    map.set(key, celValue(bulk ? bulk.empty : object[key], conditionKeys));
+    const empty = bulk ? bulk.empty : defersAll ? emptyLike(object[key]) : undefined;
+    if (empty !== undefined) unread = (unread ?? new Set()).add(key);
+    map.set(key, celValue(empty ?? object[key], conditionKeys));
     if (!conditionKeys) continue;
     // Go's JSON decoder ignores case: an upstream may use `Tenant` where a rule checked `tenant`, or found none.
     const folded = fold(key);
@@ -61,8 +69,8 @@ function fromObject(object: Record<string, unknown>, conditionKeys: ConditionKey
 }
 
 /**
- * Parses the bulk of a large request only when a condition reads it. Until then the map holds an empty value, from
- * which the library takes no more than the type, through `entries`. It does not promise that, so
+ * Converts a member, and parses it if it is bulk, only when a condition reads it. Until then the map holds an empty
+ * value, from which the library takes no more than the type, through `entries`. It does not promise that, so
  * test/access/large-arguments.test.ts checks it.
  */
 function readingOnUse(
@@ -95,6 +103,10 @@ export function celValue(value: unknown, conditionKeys?: ConditionKeys): unknown
     ? fromNumberText(value.rawJSON)
     : fromObject(value as Record<string, unknown>, conditionKeys);
 }
+
+/** The `args` of a condition or a cost. Few of them are read, so lists and objects are converted only then. */
+export const celArguments = (args: unknown, conditionKeys: ConditionKeys): unknown =>
+  isObject(args) ? fromObject(args, conditionKeys, true) : celValue(args ?? {}, conditionKeys);
 
 const celCallers = new WeakMap<Caller, unknown>();
 

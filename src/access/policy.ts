@@ -1,7 +1,7 @@
 import type { Config } from "../config/schema.ts";
 import { Refusal } from "../protocol/refusal.ts";
 import type { Caller } from "../runtime/caller.ts";
-import { type ConditionKeys, celCaller, celValue, conditionKeysOf } from "./cel-values.ts";
+import { type ConditionKeys, celArguments, celCaller, celValue, conditionKeysOf } from "./cel-values.ts";
 import { type Grounds, groundsOf } from "./grounds.ts";
 import { compileRule, type Rule, type Seen } from "./rule.ts";
 import { RuleIndex } from "./rule-index.ts";
@@ -185,7 +185,7 @@ export class Policy {
       if (!when) return true;
       if (uri !== undefined)
         return (effect === "allow" ? [uri] : spellingsOf(uri)).some((each) => when(celValue({ uri: each }), who, seen));
-      if (variables.has("args")) given ??= celValue(args ?? {}, this.#conditionKeys);
+      if (variables.has("args")) given ??= celArguments(args, this.#conditionKeys);
       return when(given, who, seen);
     };
   }

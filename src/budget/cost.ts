@@ -1,4 +1,4 @@
-import { celCaller, celValue, conditionKeysOf } from "../access/cel-values.ts";
+import { celArguments, celCaller, conditionKeysOf } from "../access/cel-values.ts";
 import { compileCost } from "../config/condition.ts";
 import type { Cost } from "../config/schema.ts";
 import { MAX_AMOUNT, MICROS } from "../config/units.ts";
@@ -28,7 +28,7 @@ function pricerFor(source: string): Pricer {
   return (args, caller) => {
     let value: unknown;
     try {
-      value = evaluate({ args: celValue(args ?? {}, conditionKeys), caller: celCaller(caller) });
+      value = evaluate({ args: celArguments(args, conditionKeys), caller: celCaller(caller) });
     } catch (error) {
       if (error instanceof TooManyValues) throw error;
       const [cause = ""] = (error as Error).message.split("\n");

@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test";
-import { celValue, conditionKeysOf } from "../../src/access/cel-values.ts";
+import { celArguments, conditionKeysOf } from "../../src/access/cel-values.ts";
 import { compileCondition } from "../../src/config/condition.ts";
 import { parseExact } from "../../src/protocol/json.ts";
 import { JsonScanner } from "../../src/protocol/json-scanner.ts";
@@ -19,7 +19,7 @@ function largeArguments() {
 
 function evaluate(source, args) {
   const condition = compileCondition(source);
-  return condition.evaluate({ args: celValue(args, conditionKeysOf(condition.keys)), caller: new Map() });
+  return condition.evaluate({ args: celArguments(args, conditionKeysOf(condition.keys)), caller: new Map() });
 }
 
 // Each of these would be false if the CEL library took the empty value that stands for an unread member.
@@ -38,6 +38,7 @@ test.each([
   "{'rows': args.same.rows} == args.one",
 ])("a condition sees the whole of a large member: %s", (source) => {
   expect(evaluate(source, largeArguments())).toBe(true);
+  expect(evaluate(source, JSON.parse(JSON.stringify(largeArguments())))).toBe(true);
 });
 
 test.each(["args.mode == 'a'", "'mode' in args", "size(args) == 5", "args.exists(key, key == 'mode')"])(
