@@ -10,10 +10,15 @@ interface Known {
   groups: Set<string>;
   /** Whom a name that is not among these applies to. */
   others: string;
+  suggestions: number;
 }
 
-function hint(name: string, own: Set<string>, other: Set<string>, otherKey: string): string {
-  return other.has(name) ? `; did you mean ${otherKey}: [${name}]?` : didYouMean(name, [...own]);
+/** Each takes a pass over all callers, and a config may name thousands that only have issued keys. */
+const MAX_SUGGESTIONS = 50;
+
+function hint(name: string, known: Known, key: "callers" | "groups", otherKey: typeof key): string {
+  if (known[otherKey].has(name)) return `; did you mean ${otherKey}: [${name}]?`;
+  return known.suggestions++ < MAX_SUGGESTIONS ? didYouMean(name, [...known[key]]) : "";
 }
 
 function checkAudience(
@@ -23,12 +28,12 @@ function checkAudience(
 ): void {
   const { callers, groups, others } = known;
   for (const [pattern, item] of cursor.at("callers").each(audience.callers)) {
-    if (callers.has(pattern) || callers.values().some(matcher([pattern]))) continue;
-    item.warn(`applies to ${others}: no key has the caller "${pattern}"${hint(pattern, callers, groups, "groups")}`);
+    if (pattern.includes("*") ? callers.values().some(matcher([pattern])) : callers.has(pattern)) continue;
+    item.warn(`applies to ${others}: no key has the caller "${pattern}"${hint(pattern, known, "callers", "groups")}`);
   }
   for (const [group, item] of cursor.at("groups").each(audience.groups)) {
     if (groups.has(group)) continue;
-    item.warn(`applies to ${others}: no key has the group "${group}"${hint(group, groups, callers, "callers")}`);
+    item.warn(`applies to ${others}: no key has the group "${group}"${hint(group, known, "groups", "callers")}`);
   }
 }
 
@@ -62,5 +67,6 @@ export function checkCallers(config: Draft<Config>, root: ConfigCursor): void {
   if (hasTokens || hasOnlyIssuedKeys || callers.size > 1) checkSharedCommands(config, root);
   if (hasTokens || keys.length === 0) return;
   const groups = new Set(keys.flatMap((key) => key?.groups ?? []).filter((group) => group !== undefined));
-  checkNames(config, root, { callers, groups, others: canIssueKeys(config, root) ? "nobody in the config" : "nobody" });
+  const others = canIssueKeys(config, root) ? "nobody in the config" : "nobody";
+  checkNames(config, root, { callers, groups, others, suggestions: 0 });
 }
