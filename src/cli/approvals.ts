@@ -1,7 +1,7 @@
 import { Argument, type Command, Option } from "commander";
 import type { OutputOf } from "../admin/api/table.ts";
 import { APPROVAL_STATES, type ApprovalState, describeApprovers } from "../gateway/approvals/request.ts";
-import { showInvisible } from "../runtime/printable.ts";
+import { indentedJson, showInvisible } from "../runtime/printable.ts";
 import { print, printable, printJson, textTable, UsageError } from "./command.ts";
 import { CALLER_HELP, type OperatorOptions, operate, operatorCommand, show } from "./operate.ts";
 
@@ -74,5 +74,5 @@ function showOne(approval: OutputOf<"getApproval">, options: Options): void {
     ]),
   ];
   print(textTable(rows));
-  print(args ? printable(showInvisible(JSON.stringify(args, null, 2)), true) : "Its arguments are no longer kept.");
+  print(args ? printable(showInvisible(indentedJson(args)), true) : "Its arguments are no longer kept.");
 }

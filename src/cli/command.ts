@@ -6,7 +6,7 @@ import { formatProblem } from "../config/problem.ts";
 import type { Config } from "../config/schema.ts";
 import { describeBroken } from "../config/sections/team-files.ts";
 import { DEFAULT_FILES } from "../config/self-reference.ts";
-import { printable } from "../runtime/printable.ts";
+import { indentedJson, printable } from "../runtime/printable.ts";
 import { setSecrets } from "../telemetry/redact.ts";
 
 export { printable };
@@ -79,7 +79,7 @@ export function print(text: string): void {
 }
 
 export function printJson(value: unknown): void {
-  print(printable(JSON.stringify(value, null, 2), true));
+  print(printable(indentedJson(value), true));
 }
 
 export function textTable(rows: string[][]): string {

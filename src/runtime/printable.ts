@@ -14,3 +14,16 @@ export function showInvisible(json: string): string {
     char.split("").map(unicodeEscape).join(""),
   );
 }
+
+function indentationOf(value: unknown, depth: number): number {
+  let spaces = 2 * depth;
+  if (typeof value === "object" && value !== null)
+    for (const inner of Object.values(value)) spaces += indentationOf(inner, depth + 1);
+  return spaces;
+}
+
+/** JSON for people. It stays on one line where deep nesting would make it over ten times as long. */
+export function indentedJson(value: unknown): string {
+  const compact = JSON.stringify(value);
+  return indentationOf(value, 0) > 9 * compact.length ? compact : JSON.stringify(value, null, 2);
+}

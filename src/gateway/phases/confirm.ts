@@ -3,7 +3,7 @@ import { type JsonObject, objectOf } from "../../protocol/json.ts";
 import { readBulk } from "../../protocol/large-json.ts";
 import { quoted } from "../../protocol/messages.ts";
 import { Result } from "../../protocol/result.ts";
-import { showInvisible } from "../../runtime/printable.ts";
+import { indentedJson, showInvisible } from "../../runtime/printable.ts";
 import type { ResolvedState } from "../call.ts";
 import { CallError } from "../call-error.ts";
 import { shownArguments } from "../fixed-arguments.ts";
@@ -28,7 +28,7 @@ export async function askToConfirm(state: ResolvedState): Promise<Presented> {
 /** It shows the arguments whole, since the answer covers all of them. */
 function questionFor({ call, target }: ResolvedState): JsonObject {
   const { asked, name, view } = target;
-  const shown = (value: unknown): string => showInvisible(JSON.stringify(value, null, 2));
+  const shown = (value: unknown): string => showInvisible(indentedJson(value));
   const tool = `${shown(asked)} (${shown(name)} of server ${shown(view.cache.name)})`;
   const message = `Allow the tool ${tool} to run once, with these arguments?\n\n${shown(shownArguments({ call, target }) ?? {})}`;
   const question = { method: "elicitation/create", params: { mode: "form", message, requestedSchema: FORM } };

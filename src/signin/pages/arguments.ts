@@ -1,11 +1,11 @@
 import { html } from "hono/html";
 import type { JsonObject } from "../../protocol/json.ts";
-import { showInvisible } from "../../runtime/printable.ts";
+import { indentedJson, showInvisible } from "../../runtime/printable.ts";
 import type { Html } from "./site.ts";
 
 /** As JSON, so that "600" differs from 600. A line also breaks after each `\n`. */
 const textOf = (value: unknown): string =>
-  showInvisible(JSON.stringify(value, null, 2)).replace(/\\./g, (pair) => (pair === "\\n" ? "\\n\n" : pair));
+  showInvisible(indentedJson(value)).replace(/\\./g, (pair) => (pair === "\\n" ? "\\n\n" : pair));
 
 /** Every argument of a call, whole, for someone who decides whether it runs. */
 export function argumentList(args: JsonObject): Html {

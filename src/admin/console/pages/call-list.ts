@@ -1,4 +1,5 @@
 import { html } from "hono/html";
+import { indentedJson } from "../../../runtime/printable.ts";
 import type { Html } from "../../../signin/pages/site.ts";
 import type { OutputOf } from "../../api/table.ts";
 import { badge, name, note, type Tone } from "../components.ts";
@@ -95,7 +96,7 @@ function callBadge({ method, outcome, rule }: Call): Html {
 
 function callRow(request: PageRequest, call: Call): Html {
   const { time, caller, id, method, reason, cost = 0, durationMs } = call;
-  const args = call.arguments !== undefined && displayText(JSON.stringify(call.arguments, null, 2), MAX_VALUE_LENGTH);
+  const args = call.arguments !== undefined && displayText(indentedJson(call.arguments), MAX_VALUE_LENGTH);
   return html`<details class="call"><summary>
       ${timeElement(time, "second")}
       <b>${name(caller)}</b>
