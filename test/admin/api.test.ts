@@ -8,7 +8,7 @@ import { cleanUp } from "../support/scratch.ts";
 
 const config = {
   upstreams: { crm: { url: deadUrl() } },
-  auth: { ...keysFor("deploy"), jwt: [{ name: "sso", issuer: "http://127.0.0.1:1", audience: "switchyard" }] },
+  auth: { ...keysFor("deploy"), jwt: [{ name: "sso", issuer: deadUrl(), audience: "switchyard" }] },
   budgets: [
     { name: "daily", calls: 5, resets: "day" },
     { name: "bots", calls: 5, resets: "day", groups: ["bots"] },

@@ -1,6 +1,7 @@
 import { afterAll, afterEach, expect, setSystemTime, test } from "bun:test";
 import { Metrics } from "../../src/telemetry/metrics.ts";
 import { Traffic } from "../../src/telemetry/traffic.ts";
+import { deadUrl } from "../cli/support.ts";
 import { ADMIN_TOKEN, api, consolePage } from "../support/admin.ts";
 import { as, keysFor } from "../support/callers.ts";
 import { runCli, runProxy } from "../support/proxy.ts";
@@ -193,7 +194,7 @@ test("an operator runs a tool as a caller: once, under its rules, budgets and ap
 test("an operator cannot pass for a person at an upstream that knows who calls", async () => {
   const proxy = await runProxy({
     upstreams: { shared: upstream(), own: { ...upstream(), headers: { "X-User": `\${caller}` } } },
-    auth: { ...keysFor("ci"), jwt: [{ name: "sso", issuer: "http://127.0.0.1:1", audience: "mcp" }] },
+    auth: { ...keysFor("ci"), jwt: [{ name: "sso", issuer: deadUrl(), audience: "mcp" }] },
     admin,
   });
   const run = (caller, tool) => api(proxy, "POST", "calls", { caller, tool });

@@ -1,6 +1,7 @@
 import { afterEach, expect, test } from "bun:test";
 import { DAY_MS, dayOf } from "../../src/store/meter.ts";
 import { StoreUnavailable } from "../../src/store/store.ts";
+import { deadUrl } from "../cli/support.ts";
 import { runProxy } from "../support/proxy.ts";
 import { cleanUp } from "../support/scratch.ts";
 
@@ -9,7 +10,7 @@ afterEach(cleanUp);
 const DAYS = [2, 1, 0].map((age) => dayOf(Date.now() - age * DAY_MS));
 
 async function withLedger() {
-  const proxy = await runProxy({ upstreams: { a: { url: "http://127.0.0.1:1/mcp" } } }, { ready: false });
+  const proxy = await runProxy({ upstreams: { a: { url: deadUrl() } } }, { ready: false });
   const { meter } = proxy.state.store;
   for (const day of DAYS)
     for (let n = 0; n < 1200; n++) meter.submit(["record", Date.parse(day), `c${n}  a/t`, 1, n * 1e6]);

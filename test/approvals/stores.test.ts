@@ -1,5 +1,5 @@
 // Requests across replicas, restarts, outages and commands.
-import { afterEach, expect, test } from "bun:test";
+import { afterAll, expect, test } from "bun:test";
 import { connectStdio, refusalOf, textOf } from "../support/clients.ts";
 import { runCli, runProxy, writeConfig } from "../support/proxy.ts";
 import { startRedis } from "../support/redis.ts";
@@ -9,7 +9,7 @@ import { text } from "../support/upstream.ts";
 import { until } from "../support/wait.ts";
 import { actionsAt, PAYMENT, payments, visitorAt } from "./support.ts";
 
-afterEach(cleanUp);
+afterAll(cleanUp);
 
 const PAID = JSON.stringify({ paid: PAYMENT });
 const replicaOf = async (config) => actionsAt(await runProxy(config));
@@ -31,7 +31,7 @@ async function backUp({ client }) {
   };
 }
 
-test("two approvers and many waits and repeats on two replicas run it once, and each wait gets the result", async () => {
+test.concurrent("two approvers and many waits and repeats on two replicas run it once, and each wait gets the result", async () => {
   const { redis, upstream, one, two } = await startPair();
   const handles = await Promise.all([one.hold(), two.hold()]);
   const [handle] = handles;
@@ -48,7 +48,7 @@ test("two approvers and many waits and repeats on two replicas run it once, and 
   expect(upstream.calls()).toHaveLength(1);
 });
 
-test("a store that returns older brings back no used or denied request, not even for a replica that has just started", async () => {
+test.concurrent("a store that returns older brings back no used or denied request, not even for a replica that has just started", async () => {
   const { redis, upstream, config, one, two } = await startPair({});
   const [used, denied] = [await one.approved(), await one.hold({ amount: 700 })];
   const restore = await backUp(redis);
@@ -66,7 +66,7 @@ test("a store that returns older brings back no used or denied request, not even
   expect(upstream.calls()).toHaveLength(1);
 }, 20_000);
 
-test("an outage gives 'ask again', and a store that returns empty loses only arguments, which a repeat brings back", async () => {
+test.concurrent("an outage gives 'ask again', and a store that returns empty loses only arguments, which a repeat brings back", async () => {
   const { redis, upstream, one } = await startPair();
   const [approved, pending] = [await one.approved(), await one.hold({ amount: 700 })];
   await redis.kill();

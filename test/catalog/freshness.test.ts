@@ -97,7 +97,7 @@ test("upstreams that hang or start late hold up no other, and appear when they a
   const good = startUpstream("modern", { tools: named("a") });
   late.stop();
   const upstreams = { hung: { url: hung.url }, late: { url: late.url }, good: { url: good.url } };
-  const { url } = await runProxy({ upstreams }, { ready: false });
+  const { url } = await runProxy({ upstreams, startupTimeout: "1s" }, { ready: false });
   expect(textOf(await callTool(url, "good__a"))).toBe("a");
   expect(await toolNames(url)).toEqual(["good__a"]);
   expect(refusalOf(await callTool(url, "late__a")).reason).toBe("unavailable");

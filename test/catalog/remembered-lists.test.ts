@@ -25,7 +25,7 @@ function sql(dataDir, query) {
 async function afterFirstStart(server, more = {}) {
   const config = { dataDir: more.redis ? undefined : scratchDir(), upstreams: { up: server.config }, ...more };
   server.write("description", "old");
-  const first = await startProxy(config);
+  const first = await runProxy(config);
   if (config.start === "lazy") await until(() => server.running() === 0, "the child that listed to end");
   await first.stop();
   server.write("description", "new");
@@ -37,7 +37,7 @@ test.each(["a data folder", "Redis"])(
   async (store) => {
     const server = statefulServer();
     const redis = store === "Redis" ? { url: (await startRedis()).url, timeout: "3s" } : undefined;
-    const proxy = await startProxy(await afterFirstStart(server, { start: "lazy", redis }));
+    const proxy = await runProxy(await afterFirstStart(server, { start: "lazy", redis }));
     expect(await descriptionOf(proxy)).toBe("old");
     expect((await rpc(proxy.url, "server/discover")).result.instructions).toContain("Count things.");
     expect([server.seen("start"), await proxy.metric("switchyard_upstream_up")]).toEqual([1, 1]);
@@ -51,14 +51,14 @@ test("a caller's first call starts one child, and a changed server is then liste
   const server = statefulServer();
   const config = await afterFirstStart(server, { start: "lazy", auth: keysFor("ann", "bob") });
   server.write("description", "old");
-  const same = await startProxy(config);
+  const same = await runProxy(config);
   await callTool(same.url, "up__count", {}, as("ann"));
   await until(() => server.seen("tools/list") === 2);
   await same.stop();
   expect([server.seen("start"), server.seen("server/discover")]).toEqual([2, 1]);
 
   server.write("description", "new");
-  const changed = await startProxy(config);
+  const changed = await runProxy(config);
   await callTool(changed.url, "up__count", {}, as("ann"));
   await until(async () => (await descriptionOf(changed, as("bob"))) === "new");
   await until(() => server.running() === 1);
@@ -66,7 +66,7 @@ test("a caller's first call starts one child, and a changed server is then liste
 
 test("an eager child's remembered lists are refreshed with no call, and an upstream's start overrides", async () => {
   const server = statefulServer({}, { start: "eager" });
-  const proxy = await startProxy({ ...(await afterFirstStart(server)), start: "lazy" });
+  const proxy = await runProxy({ ...(await afterFirstStart(server)), start: "lazy" });
   await until(async () => (await descriptionOf(proxy)) === "new");
   expect(server.running()).toBe(1);
 });
@@ -74,7 +74,7 @@ test("an eager child's remembered lists are refreshed with no call, and an upstr
 test("lists that were learnt under other settings are not served", async () => {
   const server = statefulServer();
   const config = await afterFirstStart(server, { start: "lazy" });
-  const proxy = await startProxy({ ...config, upstreams: { up: { ...server.config, env: { MODE: "b" } } } });
+  const proxy = await runProxy({ ...config, upstreams: { up: { ...server.config, env: { MODE: "b" } } } });
   expect(await descriptionOf(proxy)).toBe("new");
 });
 
@@ -83,7 +83,7 @@ test("a tool that has changed since it was remembered is held back by the lock, 
   const lock = { file: join(scratchDir(), "lock.json") };
   server.write("description", "old");
   await runCli(["lock", "--config", writeConfig({ upstreams: { up: server.config }, lock })]);
-  const proxy = await startProxy(await afterFirstStart(server, { start: "lazy", lock }));
+  const proxy = await runProxy(await afterFirstStart(server, { start: "lazy", lock }));
   expect(await descriptionOf(proxy)).toBe("old");
   expect(refusalOf(await callTool(proxy.url, "up__count")).reason).toBe("policy");
   expect([server.seen("count"), await toolsOf(proxy)]).toEqual([0, []]);
@@ -104,7 +104,7 @@ test("a record of a later version is neither read nor overwritten, and a damaged
 
   change("v", "1");
   change("json", "{}");
-  expect(await descriptionOf(await startProxy(config))).toBe("new");
+  expect(await descriptionOf(await runProxy(config))).toBe("new");
   await until(() => stored().json.includes('"new"'));
 });
 
@@ -129,17 +129,17 @@ test("a URL that is down at a restart keeps its list, and a caller's own list is
   };
   const upstream = startUpstream("modern", { tools: { common: () => text("") }, intercept });
   const config = { dataDir: scratchDir(), upstreams: { up: { url: upstream.url, forwardHeaders: ["x-token"] } } };
-  const first = await startProxy(config);
+  const first = await runProxy(config);
   expect(await toolsOf(first, { headers: { "x-token": "anns-token" } })).toMatchObject([{ name: "up__mine" }]);
   await first.stop();
   upstream.stop();
   expect(JSON.stringify(sql(config.dataDir, "SELECT fields FROM records"))).not.toContain("mine");
-  expect(await toolsOf(await startProxy(config))).toMatchObject([{ name: "up__common" }]);
+  expect(await toolsOf(await runProxy(config))).toMatchObject([{ name: "up__common" }]);
 });
 
 test("a list that is asked for during the start waits for a slow server", async () => {
   const upstreams = { quick: statefulServer().config, slow: statefulServer({ startMs: 1000 }).config };
-  const tools = await toolsOf(await startProxy({ upstreams }, { ready: false }));
+  const tools = await toolsOf(await runProxy({ upstreams }, { ready: false }));
   expect(tools.map(({ name }) => name)).toEqual(expect.arrayContaining(["quick__count", "slow__count"]));
 });
 

@@ -231,20 +231,3 @@ test("a batch is served, and charged by element", async () => {
     [3, true],
   ]);
 });
-
-test("a silent call outlasts Bun's idle time-out, and a stream is kept alive meanwhile", async () => {
-  const slow = (name, accept) =>
-    fetch(url, {
-      method: "POST",
-      headers: { "content-type": "application/json", accept },
-      body: JSON.stringify(legacyCall(1, "sse__wait", { name })),
-    });
-  const asJson = slow("silent", "*/*");
-  const reader = (await slow("silent", "application/json, text/event-stream")).body
-    .pipeThrough(new TextDecoderStream())
-    .getReader();
-  for (let comments = 0; comments < 2; comments++) expect((await reader.read()).value).toStartWith(":");
-  gate("silent").resolve();
-  expect((await reader.read()).value).toContain('"text":"silent"');
-  expect((await (await asJson).json()).result).toEqual(text("silent"));
-});

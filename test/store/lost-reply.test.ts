@@ -18,11 +18,15 @@ function relayTo(redis) {
     const upstream = connect(redis.port, "127.0.0.1");
     for (const socket of [client, upstream]) sockets.add(socket.on("error", () => {}));
     client.pipe(upstream);
-    upstream.on("data", (data) => relay.isMute || client.write(data));
+    upstream.on("data", (data) => {
+      relay.replies++;
+      if (!relay.isMute) client.write(data);
+    });
   }).listen(port, "127.0.0.1");
   const relay = {
     url: `redis://127.0.0.1:${port}`,
     isMute: false,
+    replies: 0,
     cut() {
       isCut = true;
       for (const socket of sockets) socket.destroy();
@@ -61,8 +65,12 @@ test.each([
   await redis.kill();
   await redis.start();
   relays[0].mend();
-  if (scene.peerIsLate)
-    await until(() => redis.client.exists("switchyard:v1:{switchyard}:roster")).then(() => Bun.sleep(100));
+  if (scene.peerIsLate) {
+    await until(() => redis.client.exists("switchyard:v1:{switchyard}:roster"));
+    // More round trips than writing back takes, so by then the replica is asking again and again for its peer.
+    const { replies } = relays[0];
+    await until(() => relays[0].replies > replies + 20);
+  }
   relays[1].mend();
 
   await until(() => [a, b].every(({ store }) => store.up && !store.meter.owesWrites));

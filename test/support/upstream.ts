@@ -142,7 +142,8 @@ export function startUpstream(
     const message = raw ? JSON.parse(raw) : undefined;
     const intercepted = await intercept?.(request, message);
     if (intercepted) return intercepted;
-    const { searchParams } = new URL(request.url);
+    const { pathname, searchParams } = new URL(request.url);
+    if (kind === "sse" && pathname.includes("/.well-known/")) return new Response(null, { status: 404 });
     if (kind === "sse" && request.method === "GET") {
       const session = openSession();
       session.stream = eventStream({}, () => sessions.delete(session.id));

@@ -1,8 +1,9 @@
-import { afterEach, expect, test } from "bun:test";
+import { afterAll, expect, spyOn, test } from "bun:test";
 import { join } from "node:path";
 import { Webhook } from "standardwebhooks";
 import { lockOf, lockText } from "../../src/catalog/lock.ts";
 import { loadConfig } from "../../src/config/load.ts";
+import { digest } from "../../src/protocol/json.ts";
 import { as, keysFor } from "../support/callers.ts";
 import { serve } from "../support/http-server.ts";
 import { runProxy, startProxy, writeConfig } from "../support/proxy.ts";
@@ -12,7 +13,7 @@ import { cleanUp, scratchDir } from "../support/scratch.ts";
 import { startUpstream, text } from "../support/upstream.ts";
 import { freePort, until } from "../support/wait.ts";
 
-afterEach(cleanUp);
+afterAll(cleanUp);
 
 const SECRET = `whsec_${Buffer.alloc(32, "notify").toString("base64")}`;
 const TOKEN = "admin-token-0123456789";
@@ -148,19 +149,6 @@ test("an event that the receiver chokes on holds up no other, and a flood drops 
   isChoking = false;
 }, 15_000);
 
-test("an outage of Redis loses no event, and its end repeats none", async () => {
-  const [hook, redis] = [receiver(), await startRedis()];
-  const [a, b] = await replicas({ upstreams: upstreamsWith(), redis: { url: redis.url }, notify: [{ url: hook.url }] });
-  await redis.kill();
-  emit(a, "lock_drift", { upstream: "up" }, "same");
-  await until(() => hook.posts.length === 1);
-  await redis.start();
-  await until(async () => b.state.store.up && (await redis.client.keys("*record:event:*")).length === 1);
-  emit(b, "lock_drift", { upstream: "up" }, "same");
-  await stopAll([a, b]);
-  expect(hook.posts.length).toBe(1);
-}, 20_000);
-
 test("in Slack a caller's text mentions nobody and links nowhere", async () => {
   const hook = receiver();
   const proxy = await runProxy({ upstreams: upstreamsWith(), notify: [{ url: hook.url, format: "slack" }] });
@@ -176,7 +164,30 @@ test("in Slack a caller's text mentions nobody and links nowhere", async () => {
   ]);
 });
 
-test("a reload turns it on and off, and no log line has the URL", async () => {
+test("a secret of the wrong form is refused, and not quoted", async () => {
+  const file = writeConfig({
+    upstreams: upstreamsWith(),
+    notify: [{ url: "http://127.0.0.1/", secret: "hunter-two!" }],
+  });
+  const { message } = await loadConfig(file).catch((error) => error);
+  expect(message).toContain("notify[0].secret: expected whsec_");
+  expect(message).not.toContain("hunter");
+});
+
+test.concurrent("an outage of Redis loses no event, and its end repeats none", async () => {
+  const [hook, redis] = [receiver(), await startRedis()];
+  const [a, b] = await replicas({ upstreams: upstreamsWith(), redis: { url: redis.url }, notify: [{ url: hook.url }] });
+  await redis.kill();
+  emit(a, "lock_drift", { upstream: "up" }, "same");
+  await until(() => hook.posts.length === 1);
+  await redis.start();
+  await until(async () => b.state.store.up && (await redis.client.keys("*record:event:*")).length === 1);
+  emit(b, "lock_drift", { upstream: "up" }, "same");
+  await stopAll([a, b]);
+  expect(hook.posts.length).toBe(1);
+}, 20_000);
+
+test.concurrent("a reload turns it on and off, and no log line has the URL", async () => {
   const path = "/services/T000/B000/the-webhook-token";
   const hook = receiver(() => new Response(path, { status: 404 }));
   const config = { upstreams: { up: { url: `http://127.0.0.1:${freePort()}/mcp` } } };
@@ -191,17 +202,7 @@ test("a reload turns it on and off, and no log line has the URL", async () => {
   expect(proxy.output.stderr + proxy.output.stdout).not.toContain("the-webhook-token");
 }, 30_000);
 
-test("a secret of the wrong form is refused, and not quoted", async () => {
-  const file = writeConfig({
-    upstreams: upstreamsWith(),
-    notify: [{ url: "http://127.0.0.1/", secret: "hunter-two!" }],
-  });
-  const { message } = await loadConfig(file).catch((error) => error);
-  expect(message).toContain("notify[0].secret: expected whsec_");
-  expect(message).not.toContain("hunter");
-});
-
-test("while Redis is down, the replicas' copies of an event have one id, and no other event has it", async () => {
+test.concurrent("while Redis is down, the replicas' copies of an event have one id, and no other event has it", async () => {
   const [hook, redis] = [receiver(), await startRedis()];
   const proxies = await replicas({
     upstreams: upstreamsWith(),
@@ -211,12 +212,15 @@ test("while Redis is down, the replicas' copies of an event have one id, and no 
   const see = (state) => {
     for (const proxy of proxies) emit(proxy, `upstream_${state}`, {}, { subject: "upstream other", state });
   };
-  for (const state of ["down", "up"]) {
-    const before = hook.posts.length;
+  // A replica has had its turn at the store when it has given back the event's lease.
+  const releases = proxies.map(({ state }) => spyOn(state.store.records, "release").mock);
+  const turnsOf = ({ calls, results }) =>
+    results.filter(
+      ({ value }, at) => calls[at][0].endsWith(digest("upstream other")) && Bun.peek.status(value) === "fulfilled",
+    ).length;
+  for (const [index, state] of ["down", "up"].entries()) {
     see(state);
-    await until(() => hook.posts.length > before);
-    // The other replica has to have had its turn at the store, which nothing shows.
-    await Bun.sleep(300);
+    await until(() => hook.posts.length > index && releases.every((mock) => turnsOf(mock) > index));
   }
   await redis.kill();
   for (const state of ["down", "up", "down"]) see(state);
