@@ -155,6 +155,13 @@ const sampling = (k: number) => ({
   },
 });
 
+const subscribes = (upstream: string) =>
+  http(({ connect, k }) => async (n) => {
+    const client = await connect(0);
+    await client.listen(times(20 * k, (at) => `switchyard://${upstream}/${uriOf(n * 1000 + at)}`));
+    await client.end();
+  });
+
 /** With `clients` that each watch `count` resources of the upstream `up`. */
 async function updates({ servers }: Stage, clients: Client[], count: number): Promise<Operation> {
   for (const client of clients) await client.listen(times(count, (n) => `switchyard://up/${uriOf(n)}`));
@@ -252,15 +259,18 @@ export const SCENES: Scene[] = [
       "Sampling with 10 messages from a 2025 server": calls("old", (k) => ({ ask: sampling(k) })),
       "Roots, for a call with 10 records": calls("up", (k) => ({ ask: { method: "roots/list" }, ...records(10)(k) })),
       "`confirm`, with 10 records": calls("asks", records(10)),
-      "Subscribing to 20 resources, and leaving": http(({ connect, k }) => async (n) => {
-        const client = await connect(0);
-        await client.listen(times(20 * k, (at) => `switchyard://up/${uriOf(n * 1000 + at)}`));
-        await client.end();
-      }),
+      "Subscribing to 20 resources, and leaving": subscribes("up"),
       "An update of one of 100 subscribed resources": (stage) => updates(stage, [stage.client], 100 * stage.k),
       "An update for 20 subscribers": http(async (stage) =>
         updates(stage, await atOnce(20 * stage.k, stage.connect), 1),
       ),
+      "A change of the tools for 20 subscribers": http(async ({ connect, servers, k }) => {
+        const clients = await atOnce(20 * k, connect);
+        for (const client of clients) await client.listen([]);
+        const url = servers.url(WITH_TASKS, 20);
+        return (n) => Promise.all([heard(clients, "tools/list_changed"), servers.changeTools(url, `Version ${n}`)]);
+      }),
+      "Subscribing to 20 resources of a 2025 server, and leaving": subscribes("old"),
       "A cancellation among 20 running calls": async (stage) => {
         for (const cancel of await atOnce(20 * stage.k, (n) => hanging(stage, `other ${n}`))) stage.after(cancel);
         return async (n) => (await hanging(stage, n))();
@@ -269,6 +279,10 @@ export const SCENES: Scene[] = [
         const reply = await client.request("tasks/get", { taskId: ids[n % ids.length] });
         check(reply.status === "working", reply);
       }),
+      "Listing 20 tasks": withTasks(({ client }, ids) =>
+        client instanceof ModernClient ? undefined : () => list(client, "tasks/list", Math.min(ids.length, 20)),
+      ),
+      "10 ms in which 20 tasks are followed": withTasks(() => () => Bun.sleep(10)),
       "Starting and cancelling a task among 20": withTasks(({ client }) => async (n) => {
         const taskId = await client.startTask(paramsOf(toolOf("jobs"), n, { task: "working" }));
         const reply = await client.request("tasks/cancel", { taskId });
@@ -453,6 +467,14 @@ export const SCENES: Scene[] = [
         upstreams: {
           up: one(servers),
           own: one(servers, { headers: { "X-Token": "${personal:token}" } }),
+          traded: one(servers, {
+            oauth: {
+              grant: "token_exchange",
+              tokenUrl: `${servers.origin}/token`,
+              clientId: "bench",
+              clientSecret: "a secret of the bench",
+            },
+          }),
           spread: { urls: times(2 * k, (n) => servers.url(n + 200, 20)), balance: "least-busy" },
           api: { openapi, url: `${servers.origin}/rest` },
           fixed: { openapi, url: `${servers.origin}/rest`, ...fixed },
@@ -462,6 +484,16 @@ export const SCENES: Scene[] = [
     },
     rows: {
       "JWTs of 20 callers": callers(20, "up", {}, (_, n) => issuer.sign({ sub: `person-${n}`, aud: "bench" })),
+      "A new JWT with 20 groups": http(({ connect, k }) => async (n) => {
+        const client = await connect(
+          await issuer.sign({ sub: `person-${n}`, aud: "bench", groups: times(20 * k, nameOf) }),
+        );
+        await call(client, toolOf("up"), n);
+        await client.end();
+      }),
+      "Token exchange for 20 callers": callers(20, "traded", { header: "authorization" }, (_, n) =>
+        issuer.sign({ sub: `person-${n}`, aud: "bench" }),
+      ),
       "Issued keys of 20 callers": callers(
         20,
         "up",
@@ -526,6 +558,16 @@ export const SCENES: Scene[] = [
           said(await wait(client, handle), n);
         }),
       ),
+      "Asking and denying, while 20 others wait": http(async ({ connect, client, proxy, k, after }) => {
+        await atOnce(20 * k, async (n) => {
+          const other = await connect(n + 1);
+          after(other.start({ name: "switchyard__wait", arguments: { handle: await hold(other, 0) } }));
+        });
+        return async (n) => {
+          const reply = await api(proxy, "POST", `approvals/${await hold(client, n)}`, { decision: "deny" });
+          check(reply.state === "denied", reply);
+        };
+      }),
       "2 labels, and a rule on them": calls("web"),
       "A hook on a call with 10 records, and on its result": calls("hooked", records(10)),
     },

@@ -128,6 +128,8 @@ export function startServers() {
     if (request.method !== "POST") return new Response(null, { status: 405 });
     const body = await request.text();
     if (kind === "rest") return Response.json({ text: searchParams.get("text") });
+    if (kind === "token")
+      return Response.json({ access_token: crypto.randomUUID(), token_type: "Bearer", expires_in: 3600 });
     if (kind === "hook") return Response.json({ result: true });
     if (kind !== "modern" && kind !== "legacy") return new Response(null, { status: events.emit(kind) ? 200 : 202 });
     const message = JSON.parse(body);
