@@ -102,15 +102,35 @@ export function parseExact(text: string, maxDepth = Number.POSITIVE_INFINITY): u
   return survivesPlainParse(text, maxDepth) ? JSON.parse(text) : JSON.parse(text, keepLiteral);
 }
 
+/** An object would put such a key before the others, or take it for its prototype. */
+const isSpecialKey = (key: string): boolean => isDigit(key.charCodeAt(0)) || key === "__proto__";
+
+/** Most objects have few keys, and those are sorted in half the time by insertion. */
+function sortedKeys(object: JsonObject): string[] {
+  const keys = Object.keys(object);
+  if (keys.length > 16) return keys.sort();
+  for (let next = 1; next < keys.length; next++) {
+    const key = keys[next] as string;
+    let at = next;
+    for (; at > 0 && (keys[at - 1] as string) > key; at--) keys[at] = keys[at - 1] as string;
+    keys[at] = key;
+  }
+  return keys;
+}
+
+function withSortedKeys(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(withSortedKeys);
+  if (!isObject(value)) return value;
+  const keys = sortedKeys(value);
+  const isPlain = !keys.some(isSpecialKey);
+  const copy: JsonObject = isPlain ? {} : Object.create(null);
+  for (const key of keys) copy[key] = withSortedKeys(value[key]);
+  return isPlain ? copy : new Proxy(copy, { ownKeys: () => keys });
+}
+
 /** JSON with sorted keys: equal for equal values, however they were laid out. */
 export function canonical(value: unknown): string {
-  if (Array.isArray(value)) return `[${value.map(canonical).join(",")}]`;
-  if (!isObject(value)) return JSON.stringify(value) ?? "null";
-  let members = "";
-  for (const key of Object.keys(value).sort()) {
-    if (value[key] !== undefined) members += `${members && ","}${JSON.stringify(key)}:${canonical(value[key])}`;
-  }
-  return `{${members}}`;
+  return JSON.stringify(withSortedKeys(value)) ?? "null";
 }
 
 export function digest(text: string): string {

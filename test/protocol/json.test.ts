@@ -311,3 +311,11 @@ test("a large message may start with a byte order mark, as a small one may, wher
     ).toBe('{"a":1}');
   expect(() => scanJson(" \ufeff{}").finish()).toThrow(SyntaxError);
 });
+
+test("canonical JSON sorts as text the keys that an object would order or treat in its own way", () => {
+  const sorted = '{"":0,"-1":[{"10":1,"9":2,"a":3}],"0":null,"__proto__":{"a":1.0,"b":2},"toJSON":"x"}';
+  expect(
+    canonical(parseExact('{"toJSON":"x","0":null,"__proto__":{"b":2,"a":1.0},"-1":[{"a":3,"9":2,"10":1}],"":0}')),
+  ).toBe(sorted);
+  expect([canonical(undefined), canonical({ b: undefined, a: [undefined] })]).toEqual(["null", '{"a":[null]}']);
+});
