@@ -125,7 +125,7 @@ export async function features(only: RegExp): Promise<void> {
   const usual = await start();
   const shown = (us: number) => (us / usual.plainUs[0]).toFixed(us < 10 * usual.plainUs[0] ? 1 : 0);
   const cell = ([small, large]: number[]) =>
-    small ? `${shown(small)}, ${shown(large)} (${(large / small).toFixed(1)}×)` : "";
+    small !== undefined ? `${shown(small)}, ${shown(large)} (${(large / small).toFixed(1)}×)` : "";
   printTable(
     `CPU at the usual size and at ten times it, in plain calls of ${usual.plainUs[0].toFixed(0)} µs, and its growth`,
     ["Operation, with its usual size", ...Object.keys(INTERFACES), "Memory afterwards (MB)"],

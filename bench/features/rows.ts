@@ -483,12 +483,15 @@ export const SCENES: Scene[] = [
       };
     },
     rows: {
+      "A REST call with 10 records, of 100 operations": restCalls("api", { id: "é 1" }),
+      "The same REST call with fixed arguments": restCalls("fixed", { tenant: undefined }),
       "JWTs of 20 callers": callers(20, "up", {}, (_, n) => issuer.sign({ sub: `person-${n}`, aud: "bench" })),
       "A new JWT with 20 groups": http(({ connect, k }) => async (n) => {
         const client = await connect(
           await issuer.sign({ sub: `person-${n}`, aud: "bench", groups: times(20 * k, nameOf) }),
+          "/up",
         );
-        await call(client, toolOf("up"), n);
+        await call(client, nameOf(0), n);
         await client.end();
       }),
       "Token exchange for 20 callers": callers(20, "traded", { header: "authorization" }, (_, n) =>
@@ -518,8 +521,6 @@ export const SCENES: Scene[] = [
         return entered[n].then(() => n + 500);
       }),
       "A call to one of 2 addresses": calls("spread"),
-      "A REST call with 10 records, of 100 operations": restCalls("api", { id: "é 1" }),
-      "The same REST call with fixed arguments": restCalls("fixed", { tenant: undefined }),
     },
   },
   {
