@@ -36,9 +36,9 @@ function fill(folder: string, callers: number): void {
   using database = new Database(join(folder, "switchyard.db"));
   const buckets = Array.from({ length: BUCKETS }, (_, n) => [Date.now() + (n + 1) * BUCKET_MS, 1]);
   const value = JSON.stringify({ window: HOUR_MS, since: 0, quietUntil: 0, warnedFrom: 0, buckets });
-  const insert = database.query("INSERT INTO counters VALUES (?, ?, ?)");
+  const update = database.query("UPDATE counters SET value = ? WHERE key = ?");
   database.transaction(() => {
-    for (let caller = 0; caller < callers; caller++) insert.run(keyOf(caller), Date.now() + HOUR_MS, value);
+    for (let caller = 0; caller < callers; caller++) update.run(value, keyOf(caller));
   })();
 }
 
@@ -49,7 +49,6 @@ async function measureCharges(callers: number, areFull: boolean): Promise<string
   Date.now = () => now;
   const store = await openSqliteStore(folder);
   try {
-    if (areFull) fill(folder, callers);
     const charges = Array.from({ length: callers }, (_, caller) => ({ rank: random.int(0, 1e9), ...chargeOf(caller) }));
     const run = async (count: number) => {
       for (let turn = 0; turn < count / callers; turn++) {
@@ -60,6 +59,8 @@ async function measureCharges(callers: number, areFull: boolean): Promise<string
       }
     };
     const heap = heapBytes();
+    await run(callers);
+    if (areFull) fill(folder, callers);
     await run(20_000);
     const [cpu, bytes] = [process.cpuUsage(), bytesWritten()];
     await run(CHARGES);
