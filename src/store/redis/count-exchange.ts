@@ -62,7 +62,8 @@ export class CountExchange {
       for (const text of entries) journal.copy(text, false);
       for (const report of counts) known.learnCount(report, false);
       for (const report of rows) known.learnRow(report, false);
-      for (const [revision] of [...counts, ...rows]) roster.seen = Math.max(roster.seen, revision);
+      for (const reports of [counts, rows])
+        for (const report of reports) roster.seen = Math.max(roster.seen, report[0]);
     });
   }
 

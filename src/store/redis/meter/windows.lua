@@ -43,10 +43,8 @@ local function readUsage(index, period)
     end
     keptUntil = hasPlus and period.span and ends - ends % period.span + period.span or ends
   end
-  -- `tail` stays text. A ninth field would double the table's size.
-  local usage = {
-    key = key, period = period, used = used, tail = tail, ends = ends, amount = amount, keptUntil = keptUntil, charged = false,
-  }
+  -- `tail` stays text. `charged` or `head` is the eighth field, and a ninth doubles the table's size.
+  local usage = { key = key, period = period, used = used, tail = tail, ends = ends, amount = amount, keptUntil = keptUntil }
   usages[index] = usage
   return usage
 end
