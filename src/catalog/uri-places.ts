@@ -19,7 +19,7 @@ export class UriVisitor {
   /** Of the current block, as an index in `TYPES`. */
   type = -1;
   /** For each insertion in the current block, the type that it needs. */
-  readonly #neededTypes: number[] = [];
+  readonly #neededTypes = Array.of(LINK);
   #inBlock = 0;
   readonly #isKept: boolean[];
 

@@ -86,9 +86,10 @@ class Finder<Visitor> {
   next: Place<Visitor> | undefined;
   /** Of the next part, in the JSON. */
   offset = 0;
-  #depth = 0;
-  readonly #open: (Place<Visitor> | undefined)[] = [undefined];
-  readonly #isObject = [false];
+  #parent: Place<Visitor> | undefined;
+  #isObject = false;
+  /** Those two for each value around the current one. */
+  readonly #outer = Array.of<Place<Visitor> | boolean | undefined>(undefined);
   #expectsKey = false;
   #isInString = false;
 
@@ -116,11 +117,9 @@ class Finder<Visitor> {
   /** Returns the end, or else the start of an escape or of a string that cannot be compared yet. */
   #walk(end: number): number {
     const { visitor, offset } = this;
-    const open = this.#open;
-    const areObjects = this.#isObject;
-    let depth = this.#depth;
-    let parent = open[depth];
-    let isObject = areObjects[depth] as boolean;
+    const outer = this.#outer;
+    let parent = this.#parent;
+    let isObject = this.#isObject;
     let expectsKey = this.#expectsKey;
     let { next } = this;
     let at = 0;
@@ -156,19 +155,21 @@ class Finder<Visitor> {
         if (part[at] === COLON) at++;
       } else if (byte === COMMA || (byte | 32) === OPEN_BRACE) {
         if (byte !== COMMA) {
-          parent = open[++depth] = next;
-          isObject = areObjects[depth] = byte === OPEN_BRACE;
+          outer.push(parent, isObject);
+          parent = next;
+          isObject = byte === OPEN_BRACE;
         }
         expectsKey = isObject;
         next = isObject ? undefined : parent?.elements;
       } else if (byte <= 32) at = skipSpace(at);
       else if ((byte | 32) === CLOSE_BRACE) {
         if (isObject) parent?.onObjectEnd?.(visitor);
-        parent = open[--depth];
-        isObject = areObjects[depth] as boolean;
+        isObject = outer.pop() as boolean;
+        parent = outer.pop() as Place<Visitor> | undefined;
       }
     }
-    this.#depth = depth;
+    this.#parent = parent;
+    this.#isObject = isObject;
     this.#expectsKey = expectsKey;
     this.next = next;
     return at;

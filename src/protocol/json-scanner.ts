@@ -27,6 +27,13 @@ const ONE_SPACE = Buffer.from(" ");
 /** In the order in which they follow each other in a member. */
 const [BEFORE_KEY, IN_KEY, BEFORE_COLON, BEFORE_VALUE, IN_STRING, AFTER_VALUE] = [0, 1, 2, 3, 4, 5];
 
+/**
+ * The compiler leaves out the steps that have not run yet, and takes 50 ms to start again for each that then does. So
+ * the first scan is of a text that takes them all.
+ */
+const EVERY_STEP = String.raw`[[-1.5e+3,10,0,1E2],{ "\n" : [ true , false,null,"\u00e9\n",{},[ ]],"a":"${" ".repeat(BULK_FROM)}"},1]`;
+let hasScanned = false;
+
 /** Checks the syntax of JSON (RFC 8259) as its bytes arrive, and finds its bulk. It builds no values. */
 export class JsonScanner {
   readonly bytes = new ChunkList();
@@ -39,13 +46,19 @@ export class JsonScanner {
   /** An empty array counts as two. */
   #values = 1;
   #depth = 0;
-  /** For each open object, where the value of its current member starts. For an array, `~` where its batch starts. */
-  readonly #starts: number[] = [0];
-  readonly #valuesBefore: number[] = [0];
+  /** In an object, where the value of its current member starts. In an array, `~` where its batch starts. */
+  #start = 0;
+  #valuesBefore = 0;
+  /** Those two for each value around the current one. */
+  readonly #outer = Array.of(0);
   /** The bulk found so far that is inside no other. */
   readonly #bulk: Bulk[] = [];
 
-  constructor(private readonly maxDepth: number) {}
+  constructor(private readonly maxDepth: number) {
+    if (hasScanned) return;
+    hasScanned = true;
+    scanJson(EVERY_STEP);
+  }
 
   get values(): number {
     return this.#values;
@@ -86,13 +99,12 @@ export class JsonScanner {
   #scan(from: number, end: number, offset: number): number {
     // One declaration each: destructuring an array here makes the loop up to three times slower.
     const { maxDepth } = this;
-    const starts = this.#starts;
-    const valuesBefore = this.#valuesBefore;
+    const outer = this.#outer;
     let state = this.#state;
     let depth = this.#depth;
     let values = this.#values;
-    let start = starts[depth] as number;
-    let before = valuesBefore[depth] as number;
+    let start = this.#start;
+    let before = this.#valuesBefore;
     let at = from;
     for (;;) {
       if (state < BEFORE_VALUE) {
@@ -134,8 +146,8 @@ export class JsonScanner {
           if (first === OPEN_BRACKET) values++;
           if (part[inside] === first + 2) at = inside + 1;
           else {
-            starts[depth] = start;
-            valuesBefore[depth++] = before;
+            outer.push(start, before);
+            depth++;
             start = first === OPEN_BRACE ? offset + inside : ~(offset + inside);
             before = values - 1;
             state = first === OPEN_BRACE ? BEFORE_KEY : BEFORE_VALUE;
@@ -149,7 +161,8 @@ export class JsonScanner {
             // A list of numbers is a third quicker in a loop of its own.
             for (; ; values++, at = after + 1) {
               after = skipNumber(at);
-              if (start > 0 || depth < 2 || after < 0 || part[after] !== COMMA || !isDigit(after + 1)) break;
+              if (start > 0 || depth < 2 || after < 0 || part[after] !== COMMA || !isDigit(part[after + 1] as number))
+                break;
             }
           }
           if (after < 0 || after === end) break;
@@ -185,11 +198,12 @@ export class JsonScanner {
       }
       at++;
       if (next === COMMA) continue;
-      start = starts[--depth] as number;
-      before = valuesBefore[depth] as number;
+      depth--;
+      before = outer.pop() as number;
+      start = outer.pop() as number;
     }
-    starts[depth] = start;
-    valuesBefore[depth] = before;
+    this.#start = start;
+    this.#valuesBefore = before;
     this.#state = state;
     this.#depth = depth;
     this.#values = values;

@@ -25,7 +25,7 @@ for (const [kind, characters] of [
 const [TRUE, NULL, FALS] = ["true", "null", "fals"].map((word) => Buffer.from(word).readInt32LE());
 
 const kindAt = (at: number): number => KINDS[part[at | 0] as number] as number;
-export const isDigit = (at: number): boolean => (((part[at] as number) - 48) & 255) < 10;
+export const isDigit = (code: number): boolean => ((code - 48) & 255) < 10;
 
 export const skipSpace = (from: number): number => {
   let at = from;
@@ -61,25 +61,25 @@ export const skipEscapedText = (from: number): number => {
   return at;
 };
 
-const skipDigits = (from: number): number => {
-  let at = from;
-  do at = (at + 1) | 0;
-  while (isDigit(at));
-  return at;
-};
-
 /** The offset after a number, or -1 if there is none. */
 export const skipNumber = (from: number): number => {
   let at = from;
-  if (!isDigit(at) && (part[at] !== 45 || !isDigit(++at))) return -1;
-  at = part[at] === 48 ? (at + 1) | 0 : skipDigits(at);
-  if (part[at] === 46) {
-    if (!isDigit(++at)) return -1;
-    at = skipDigits(at);
+  let code = part[at] as number;
+  if (code === 45) code = part[++at] as number;
+  if (!isDigit(code)) return -1;
+  const isZero = code === 48;
+  do code = part[++at] as number;
+  while (!isZero && isDigit(code));
+  if (code === 46) {
+    if (!isDigit(part[++at] as number)) return -1;
+    do code = part[++at] as number;
+    while (isDigit(code));
   }
-  if (((part[at] as number) | 32) !== 101) return at;
+  if ((code | 32) !== 101) return at;
   if (part[++at] === 43 || part[at] === 45) at++;
-  return isDigit(at) ? skipDigits(at) : -1;
+  if (!isDigit(part[at] as number)) return -1;
+  while (isDigit(part[at] as number)) at++;
+  return at;
 };
 
 /** The offset after `true`, `false` or `null`, or -1 if there is none. */
