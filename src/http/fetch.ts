@@ -65,6 +65,10 @@ export function createFetch({ timeoutMs, maxBytes, tls, allowAddress }: FetchOpt
         head(status, headers) {
           head = { status, headers };
           if (status > 599) reject(new HttpError(`malformed reply: status ${status}`, true));
+          // Some HTTP+SSE servers answer every GET with their stream, which never ends.
+          const wantsDocument = request.method === "GET" && message.headers.accept === "application/json";
+          if (wantsDocument && headers["content-type"]?.startsWith("text/event-stream"))
+            reject(new HttpError("it answered with an event stream, and not with JSON", true));
         },
         data(chunk) {
           size += chunk.length;

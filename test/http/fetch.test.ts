@@ -23,6 +23,14 @@ test.each(["POST", "PUT", "PATCH", "DELETE"])("%s carries every byte value both 
   expect(await response.bytes()).toEqual(body);
 });
 
+test("a request for a JSON document does not wait for the end of an event stream", async () => {
+  const start = (controller) => controller.enqueue("event: endpoint\ndata: /messages\n\n");
+  const server = bunServer(
+    () => new Response(new ReadableStream({ start }), { headers: { "content-type": "text/event-stream" } }),
+  );
+  await expect(fetchWith()(server.url, { headers: { accept: "application/json" } })).rejects.toThrow("event stream");
+});
+
 test("forms get their content type, and a URL's user and password become a header", async () => {
   const server = bunServer(async (request) =>
     Response.json([(await request.formData()).get("a"), request.headers.get("authorization")]),
