@@ -92,6 +92,11 @@ async function startBoth(first: object, env = {}) {
 
 type Both = Awaited<ReturnType<typeof startBoth>>;
 
+/** A reload does not wait for the lists of the upstreams that it adds, but a request on an upstream's own route does. */
+async function awaitLists(origin: string, upstreams: string[]): Promise<void> {
+  for (const name of upstreams) await new ModernClient(origin, `/${name}`, keyOf("bot-0")).request("tools/list");
+}
+
 /** Undefined where the row does not apply to the interface. */
 async function timeRow(both: Both, Kind, row: Row, given: Pick<Stage, "k" | "servers">, ms = [WARM_MS, TIMED_MS]) {
   const [pid, open, cleanups] = [both.pidOf(Kind), new Set<Client>(), []];
@@ -104,6 +109,8 @@ async function timeRow(both: Both, Kind, row: Row, given: Pick<Stage, "k" | "ser
   const stage = { ...given, client, connect: Kind && connect, proxy: both.proxy, after: (one) => cleanups.push(one) };
   if (!Kind && row.needsHttp) return undefined;
   const operation = await row(stage);
+  // `--stdio` has no such routes, and may still lack a list.
+  if (operation && !Kind) await until(() => operation(++lastOperation).then(() => true));
   if (operation) await cpuOf(pid, operation, ms[0]);
   await quiet(pid);
   const us = operation && (await cpuOf(pid, operation, ms[1]));
@@ -137,9 +144,11 @@ export async function features(only: RegExp): Promise<void> {
     const { both } = scene.env ? await start(scene.env(servers)) : usual;
     const figures = rows.map(() => kinds.map((): number[] => []));
     for (const k of [1, 10]) {
-      both.use(await scene.config(k, servers));
+      const config = await scene.config(k, servers);
+      both.use(config);
       for (const [column, Kind] of kinds.entries()) {
         await both.ready(Kind);
+        if (column === 0) await awaitLists(both.proxy.origin, Object.keys(config.upstreams));
         await quiet(both.pidOf(Kind));
         for (const [index, [name, row]] of rows.entries()) {
           const timed = timeRow(both, Kind, row, { k, servers }).then(

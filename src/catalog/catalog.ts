@@ -255,18 +255,17 @@ export class Catalog {
     const inRoute = this.#inRoute(requester, reaches);
     const starting = inRoute.filter(({ cache }) => cache.isStarting && (inRoute.length === 1 || !cache.isFromReload));
     if (starting.length > 0) await Promise.all(starting.map((one) => this.#awaitStart(one, inRoute.length > 1)));
-    await Promise.all(
-      inRoute.map(({ cache, config }) => {
-        const owner = cache.upstream.credentials.ownerOf(requester);
-        const hasNone = cache.inventoryFor(owner) === undefined;
-        const isFailing = cache.errorFor(owner) !== undefined && !cache.upstream.status.up;
-        if (cache.hasOwn(owner)) {
-          const skipsWait = isFailing || (inRoute.length > 1 && cache.isOverdue(owner));
-          return cache.awaitFetch(owner, skipsWait ? 0 : hasNone ? this.#firstListMs(config, owner) : REFRESH_WAIT_MS);
-        }
-        return hasNone && inRoute.length === 1 && !isFailing ? cache.awaitFetch(owner, WAIT_MS) : undefined;
-      }),
-    );
+    const views = inRoute.map((registration) => this.#viewOf(registration, requester));
+    const fetches = views.flatMap(({ cache, config, owner, listing }) => {
+      const isFailing = cache.errorFor(owner) !== undefined && !cache.upstream.status.up;
+      if (cache.hasOwn(owner)) {
+        const skipsWait = isFailing || (inRoute.length > 1 && cache.isOverdue(owner));
+        return cache.awaitFetch(owner, skipsWait ? 0 : listing ? REFRESH_WAIT_MS : this.#firstListMs(config, owner));
+      }
+      return !listing && inRoute.length === 1 && !isFailing ? cache.awaitFetch(owner, WAIT_MS) : [];
+    });
+    if (fetches.length === 0) return views;
+    await Promise.all(fetches);
     return inRoute.map((registration) => this.#viewOf(registration, requester));
   }
 
@@ -303,8 +302,13 @@ export class Catalog {
   ): Promise<NameMatch | undefined> {
     const inRoute = this.#inRoute(requester, reaches);
     const rankOf = ({ config }: Registration): number => (config.teamFile !== undefined ? 2 : config.prefix ? 0 : 1);
+    const guessOf = ({ cache, config }: Registration): string | undefined =>
+      this.upstreamOf(requester) !== undefined || !config.prefix
+        ? name
+        : afterPrefix(cache.name, name, this.config.names.maxLength);
+    const possible = inRoute.filter((one) => guessOf(one) !== undefined);
     const firstToList = (): Registration | undefined =>
-      inRoute.toSorted((a, b) => rankOf(a) - rankOf(b)).find((one) => this.#lookUp(one, requester, kind, name));
+      possible.toSorted((a, b) => rankOf(a) - rankOf(b)).find((one) => this.#lookUp(one, requester, kind, name));
     let registration = firstToList();
     const rivals = registration && this.#rivalsOf(registration, requester);
     if (rivals) {
@@ -319,11 +323,9 @@ export class Catalog {
       return this.#lookUp(registration, requester, kind, name);
     }
     let unlisted: NameMatch | undefined;
-    for (const registration of inRoute) {
+    for (const registration of possible) {
       const { cache, config } = registration;
-      const keepsNames = this.upstreamOf(requester) !== undefined || !config.prefix;
-      const guess = keepsNames ? name : afterPrefix(cache.name, name, this.config.names.maxLength);
-      if (guess === undefined) continue;
+      const guess = guessOf(registration) as string;
       if (cache.isStarting && (config.prefix || !cache.isFromReload)) await this.#awaitStart(registration);
       if (cache.isRemembered && (config.prefix || inRoute.length === 1)) await cache.confirm();
       const { owner, listing } = this.#viewOf(registration, requester);
@@ -366,9 +368,11 @@ export class Catalog {
     uri: string,
     reaches: (upstream: string) => boolean,
   ): Promise<(UpstreamView & { uri: string })[]> {
-    for (const registration of this.#inRoute(requester, reaches)) {
-      const original = this.upstreamOf(requester) === undefined ? registration.uris?.remove(uri) : uri;
-      if (original !== undefined) return [{ ...this.#viewOf(registration, requester), uri: original }];
+    const sole = this.upstreamOf(requester);
+    for (const registration of sole === undefined ? this.#upstreams.values() : this.#inRoute(requester, reaches)) {
+      const original = sole === undefined ? registration.uris?.remove(uri) : uri;
+      if (original !== undefined && reaches(registration.cache.name))
+        return [{ ...this.#viewOf(registration, requester), uri: original }];
     }
     const views = await this.views(requester, reaches);
     const listed = views.filter(({ listing }) => listing?.lists(uri));

@@ -33,8 +33,9 @@ export function exposedName(upstream: string, name: string, maxLength: number): 
   return `${readable}_${hashOf(upstream, name)}`;
 }
 
-/** What is left of a name that this upstream's list could hold, or undefined. Only for saying that it is unavailable. */
+/** What is left of a name that this upstream's list could hold, or undefined. It may have been cut or hashed. */
 export function afterPrefix(upstream: string, exposed: string, maxLength: number): string | undefined {
+  if (!exposed.includes("__")) return undefined;
   const head = [`${slugOf(upstream)}__`, headOf(upstream, maxLength)].find((start) => exposed.startsWith(start));
   return head === undefined ? undefined : exposed.slice(head.length);
 }

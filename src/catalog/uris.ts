@@ -30,7 +30,7 @@ export class UriPrefix {
 
   remove(uri: string): string | undefined {
     if (uri.startsWith(this.#plain)) return uri.slice(this.#plain.length);
-    const scheme = KEPT_SCHEMES.find((each) => uri.startsWith(each + this.#afterScheme));
+    const scheme = KEPT_SCHEMES.find((each) => uri.startsWith(each) && uri.startsWith(this.#afterScheme, each.length));
     return scheme && scheme + uri.slice(scheme.length + this.#afterScheme.length);
   }
 
