@@ -8,6 +8,8 @@ const BATCH_BYTES = 64 * 1024;
 export class MessageWriter {
   /** Bytes, or characters of text, that the pipe has not taken yet. */
   backlog = 0;
+  /** Whether the backlog waits for the reader, and not just for the end of this turn. */
+  isBlocked = false;
   readonly #queue: (string | Buffer)[] = [];
   #writing: Promise<void> | undefined;
   #hasFailed = false;
@@ -46,7 +48,8 @@ export class MessageWriter {
       while (this.#queue.length > 0) {
         for (const lines of this.#queue.splice(0)) {
           const steps = [this.sink.write(lines), this.sink.flush()];
-          if (steps.some((step) => step instanceof Promise)) await Promise.all(steps);
+          this.isBlocked = steps.some((step) => step instanceof Promise);
+          if (this.isBlocked) await Promise.all(steps);
           this.#count(-lines.length);
         }
       }
@@ -56,6 +59,7 @@ export class MessageWriter {
       this.#count(-this.backlog);
       this.onFailure();
     }
+    this.isBlocked = false;
     this.#writing = undefined;
   }
 }

@@ -162,7 +162,7 @@ export class StdioTransport implements Transport {
   }
 
   #write(message: Payload): UpstreamError | undefined {
-    if (this.#input.backlog > this.limits().requestSize) {
+    if (this.#input.isBlocked && this.#input.backlog > this.limits().requestSize) {
       return new UpstreamError(
         "rejected",
         "its process is not reading its input (more than limits.requestSize is waiting)",
