@@ -1,6 +1,8 @@
 import { listIssuedKeys } from "../../access/issued-keys.ts";
 import { digestOfEntry, type KeyEntry, keyIdOf } from "../../access/keys.ts";
 import { usageOf } from "../../budget/ledger.ts";
+import { parseRow } from "../../budget/ledger-rows.ts";
+import { eachYielding } from "../../runtime/yielding.ts";
 import { DAY_MS, dayOf } from "../../store/meter.ts";
 import type { Store } from "../../store/store.ts";
 import type { OperationContext } from "./operation.ts";
@@ -8,11 +10,18 @@ import type { OperationContext } from "./operation.ts";
 /** `auth`, and what it is checked against. */
 export const AUTH_SECTIONS = ["auth", "publicUrl", "secretKeys", "admin"] as const;
 
-/** Who is in the ledger today or yesterday, with their groups at the time. `only` spares summing the others. */
-export async function recentCallers(store: Store, only?: string): Promise<Map<string, string[]>> {
-  const days = [dayOf(Date.now()), dayOf(Date.now() - DAY_MS)];
-  const { rows } = await usageOf(store, days, ["caller"], only === undefined ? {} : { caller: [only] });
-  return new Map(rows.map(({ names: [id = ""], groups }) => [id, [...groups]]));
+/** Who is in the ledger today or yesterday, with their groups at the time. */
+export async function recentCallers(store: Store): Promise<Map<string, string[]>> {
+  const { rows } = await usageOf(store, [dayOf(Date.now() - DAY_MS)], ["caller"]);
+  const callers = new Map(rows.map(({ names: [id = ""], groups }) => [id, [...groups]]));
+  // Today has no summary, and summing it would take twice as long as this.
+  await eachYielding(await store.meter.ledger(dayOf(Date.now())), ({ row, calls }) => {
+    if (calls <= 0) return;
+    const { caller, groups } = parseRow(row);
+    const known = callers.getOrInsert(caller, []);
+    for (const group of groups) if (group !== "" && !known.includes(group)) known.push(group);
+  });
+  return callers;
 }
 
 /** In the store or, as far as that can be read, in the config. With `only`, those of one caller. */
@@ -45,5 +54,5 @@ export async function knownCallers(context: OperationContext): Promise<Map<strin
 /** One entry of `knownCallers`. The ledger is read only for a caller without a key. */
 export async function knownGroups(context: OperationContext, id: string): Promise<string[] | undefined> {
   const keys = await knownKeys(context, id);
-  return keys.length > 0 ? groupsOfKeys(keys) : (await recentCallers(context.store, id)).get(id);
+  return keys.length > 0 ? groupsOfKeys(keys) : (await recentCallers(context.store)).get(id);
 }

@@ -84,7 +84,7 @@ function argumentsOf(given: JsonObject | string, maxDepth: number): JsonObject {
 /** Only a token knows its caller's groups. The history, or else the ledger, has those of the last one that was used. */
 async function lastGroupsOf({ config }: GatewayContext, store: Store, { id }: Caller): Promise<string[] | undefined> {
   if (!store.up) return undefined;
-  if (!config.history) return (await recentCallers(store, id)).get(id);
+  if (!config.history) return (await recentCallers(store)).get(id);
   const { calls } = await searchHistory(store.history, { caller: [id] }, { limit: 20 });
   return calls.find(({ caller, operator }) => caller === id && !operator)?.groups as string[] | undefined;
 }
