@@ -10,8 +10,8 @@ import { REQUESTS, type Request } from "./requests.ts";
 
 type Row = (site: Deployment) => Promise<{ cpuMs: number; redisMs?: number; stallMs?: number; other?: number }>;
 
-const IDLE_S = 6;
-const ON_FOLDER = /^(API|Server)|Admin \/call|(calls|keys list|keys create|usage|replay|backup)( FOLDER| someone)?$/;
+const IDLE_S = 3;
+const ON_FOLDER = /^API|idle|start|Admin \/call|switchyard (calls|usage|backup FOLDER|keys create someone)$/;
 
 /** Of a process's first thread, which is the one that serves calls. */
 const threadMs = (pid?: number): number =>
@@ -48,7 +48,7 @@ const requestRow =
   (request: Request): Row =>
   async (site) => {
     const rounds = [];
-    for (let turn = 0; turn < (QUICK ? 4 : 6); turn++) {
+    for (let turn = 0; turn < (QUICK ? 2 : 4); turn++) {
       const [send, expected] = await request(site);
       const { value, ...figures } = await timed(site, send);
       const content = /<main.*<\/main>/s.exec(value)?.[0].replaceAll("<wbr>", "") ?? value;
