@@ -106,7 +106,7 @@ export function startServers() {
       instructions: prose(path.length, 80),
     };
     if (method === "server/discover" && isModern) return { ...about, supportedVersions: ["2026-07-28"] };
-    if (method === "initialize")
+    if (method === "initialize" && !isModern)
       return { ...about, protocolVersion: params.protocolVersion, serverInfo: { name: "bench", version: "1" } };
     if (method in LISTS)
       return { [LISTS[method]]: catalogAt(path)[LISTS[method]], ttlMs: 3_600_000, cacheScope: "public" };
@@ -119,7 +119,7 @@ export function startServers() {
     if (method === "skills/get") return { skill: catalogAt(path).skills.find(({ uri }) => uri === params.uri) };
     if (method === "tasks/get") return tasks.get(params.taskId);
     if (method === "tasks/cancel") Object.assign(tasks.get(params.taskId), { status: "cancelled" });
-    return method === "server/discover" ? undefined : {};
+    return method === "server/discover" || method === "initialize" ? undefined : {};
   }
 
   const origin = serve(async (request: Request) => {
