@@ -9,6 +9,9 @@ function refuse(): never {
 /** Whatever a condition does with this fails, so it never grants, and always denies. */
 const AMBIGUOUS: object = new Proxy({}, { get: refuse, has: refuse, ownKeys: refuse, getPrototypeOf: refuse });
 
+/** For the parts of a list or map, which the CEL library compares without a look at them. */
+const definite = (value: unknown): unknown => (value === AMBIGUOUS ? refuse() : value);
+
 /** About the range of a double. It keeps `1e999999999` from being written out. */
 const MAX_DIGITS = 400;
 
@@ -65,13 +68,14 @@ function fromObject(
   for (const [key, other] of (object as { [OTHER_NAMES]?: Map<string, string> })[OTHER_NAMES] ?? [])
     if (Object.hasOwn(object, key) && conditionKeys?.has(fold(other)))
       map.set(other, celValue(object[key], conditionKeys));
-  return unread ? readingOnUse(map, unread, (key) => celValue(object[key], conditionKeys)) : map;
+  if (!unread && !map.values().some((value) => value === AMBIGUOUS)) return map;
+  return readingOnUse(map, unread ?? new Set(), (key) => celValue(object[key], conditionKeys));
 }
 
 /**
  * Converts a member, and parses it if it is bulk, only when a condition reads it. Until then the map holds an empty
- * value, from which the library takes no more than the type, through `entries`. It does not promise that, so
- * test/access/large-arguments.test.ts checks it.
+ * value, from which the library takes no more than the type, through `entries`. It compares maps through `has` and
+ * the iterator. It promises neither, so test/access/large-arguments.test.ts checks both.
  */
 function readingOnUse(
   map: Map<string, unknown>,
@@ -84,7 +88,11 @@ function readingOnUse(
     unread.delete(key);
     return stored(key);
   };
-  return Object.assign(map, { get, [Symbol.iterator]: () => map.keys().map((key) => [key, get(key)]) });
+  return Object.assign(map, {
+    get,
+    has: (key: string) => definite(stored(key)) !== undefined,
+    [Symbol.iterator]: () => map.keys().map((key) => [key, definite(get(key))]),
+  });
 }
 
 /**
@@ -98,7 +106,10 @@ export function celValue(value: unknown, conditionKeys?: ConditionKeys): unknown
     return conditionKeys ? fromNumberText(String(value)) : AMBIGUOUS;
   }
   if (typeof value !== "object" || value === null) return value;
-  if (Array.isArray(value)) return value.map((item) => celValue(item, conditionKeys));
+  if (Array.isArray(value)) {
+    const items = value.map((item) => celValue(item, conditionKeys));
+    return items.includes(AMBIGUOUS) ? new Proxy(items, { get: (_, at) => definite(Reflect.get(items, at)) }) : items;
+  }
   return isRawNumber(value)
     ? fromNumberText(value.rawJSON)
     : fromObject(value as Record<string, unknown>, conditionKeys);

@@ -49,3 +49,22 @@ test.each(["args.mode == 'a'", "'mode' in args", "size(args) == 5", "args.exists
     expect(unreadBulk(args, "rows")).toBeDefined();
   },
 );
+
+const nearly100 = (json) => parseExact(json.replaceAll("N", "100.00000000000000001"));
+
+test.each([
+  ["100 in args.a", '{"a":[1,N]}'],
+  ["args.a == [1, 100]", '{"a":[1,N]}'],
+  ["args.a != {'b': 1, 'c': 100}", '{"a":{"b":1,"c":N}}'],
+  ["args == {'a': [100]}", '{"a":[N]}'],
+  ["args == {'a': {'b': 100}}", '{"a":{"b":N}}'],
+  ["args.a == args.b", '{"a":{"b":1,"c":100},"b":{"b":1,"c":N}}'],
+  ["args.a == args.b", '{"a":[1,N],"b":[1,N]}'],
+])("an ambiguous value fails a comparison of the list or map that holds it: %s with %s", (source, json) => {
+  expect(() => evaluate(source, nearly100(json))).toThrow("ambiguous");
+});
+
+test.each(["size(args.a) == 2", "args.a[0] == 1", "1 in args.a", "args.b.c == 1", "'d' in args.b"])(
+  "an ambiguous value fails no condition that does not come to it: %s",
+  (source) => expect(evaluate(source, nearly100('{"a":[1,N],"b":{"c":1,"d":N}}'))).toBe(true),
+);
