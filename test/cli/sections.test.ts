@@ -28,6 +28,12 @@ test.each([
   ["block style", "auth:\n  keys:\n# note\n    - caller: a\n\naccess:\n- allow: [a]\nhistory:\n  calls: none\n", 9],
   ["with CRLF", "auth:\r\n  anonymous: true\r\nhistory:\r\n  calls: none\r\n", 4],
   ["with an anchor", "auth:\n  keys:\n    - claims: &c { calls: none }\nhistory: *c\n", 3],
+  [
+    "with a tab on a line",
+    "auth:\n  keys:\n    - caller: a\n\t\n      key: b\n  jwt: []\nhistory:\n  calls: none\n",
+    8,
+  ],
+  ["with a bracket that starts a line", "access:\n  [{ allow: [a] },\n]\nhistory:\n  calls: none\n", 5],
   ["flow style", "# {\n{\nauth:\n  {},\nhistory:\n  { calls: none }\n}\n", 6],
 ])("YAML, %s: a section that is passed over changes nothing of the others", async (_, text, line) => {
   const file = `${scratchDir()}/switchyard.yaml`;

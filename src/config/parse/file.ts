@@ -43,7 +43,7 @@ async function parse(file: string, text: string, report: Report): Promise<Node |
 /** Blanks the lines under these top-level keys of a YAML file in block style, unless they may hold an anchor. */
 function emptied(keys: readonly string[], text: string): string {
   if (text.slice(0, text.search(/^\w/m)).replace(/#.*/g, "").includes("{")) return text;
-  const sections = text.replace(/\r\n?/g, "\n").split(/\n(?=[^ \n#])/);
+  const sections = text.replace(/\r\n?/g, "\n").split(/\n(?=[^\s#\]}])/);
   const blanked = sections.map((section) => {
     const key = /^(\w+): *\n/.exec(section)?.[1] ?? "";
     const isUnread = keys.includes(key) && !section.includes("&");
