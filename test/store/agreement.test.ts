@@ -208,6 +208,14 @@ test.each([
   },
 );
 
+test("a reset finds a count that began in the same batch", async () => {
+  const { both } = await twins();
+  const counters = [counter("c", "calls", "day", 10)];
+  setSystemTime(Date.UTC(2028, 0, 1));
+  const [, found] = await both((meter) => Promise.all([meter.charge(chargeOf(counters)), meter.reset(["c"])]));
+  expect(found).toBe(1);
+});
+
 test("the retry time is the first millisecond at which the call fits", async () => {
   const random = seeded(7);
   const { both, moveTo } = await twins();

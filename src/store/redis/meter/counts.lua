@@ -50,7 +50,9 @@ function ops.reset(indexes)
   local found = 0
   for _, index in ipairs(indexes) do
     if markUsage then markUsage(KEYS[index]) end
-    found, changed, usages[index] = found + call('DEL', KEYS[index]), true, false
+    -- A usage window that this batch has begun is not in Redis yet.
+    if call('DEL', KEYS[index]) == 1 or usages[index] and usages[index].charged then found = found + 1 end
+    changed, usages[index] = true, false
   end
   return format('[%d]', found)
 end
