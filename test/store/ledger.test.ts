@@ -1,15 +1,20 @@
-import { afterEach, expect, test } from "bun:test";
+import { afterEach, expect, setSystemTime, test } from "bun:test";
 import { readSuspensions, suspend } from "../../src/access/suspensions.ts";
 import { usageOf } from "../../src/budget/ledger.ts";
 import { DAY_MS, dayOf } from "../../src/store/meter.ts";
 import { packLedger } from "../../src/store/packed-ledger.ts";
+import { DataFile } from "../../src/store/sqlite/database.ts";
+import { SqliteLedger } from "../../src/store/sqlite/ledger.ts";
 import { seeded } from "../support/random.ts";
 import { startRedis } from "../support/redis.ts";
-import { cleanUp } from "../support/scratch.ts";
+import { cleanUp, defer, scratchDir } from "../support/scratch.ts";
 import { until } from "../support/wait.ts";
 import { budgetsOn, ledger, open, openFolder, who } from "./support.ts";
 
-afterEach(cleanUp);
+afterEach(async () => {
+  setSystemTime();
+  await cleanUp();
+});
 
 const BASE = "switchyard:v1:{switchyard}:";
 const NOW = Date.now();
@@ -224,4 +229,40 @@ test("a data folder's summaries give the rows' reports, and end with a late reco
   store.meter.submit(["record", at, "ci  a/b", 1, 1]);
   await store.meter.settled();
   expect((await reports()).map(({ total }) => total.calls)).toEqual(fromRows.map(({ total }) => total.calls + 1));
+});
+
+test("a clock that was days ahead leaves no summary that hides the rest of the day's calls", async () => {
+  const store = await openFolder();
+  for (const at of [NOW, ago(3)])
+    for (let n = 0; n < 200; n++) store.meter.submit(["record", at, `caller-${n}  a/b`, 1, 1]);
+  await store.meter.settled();
+  setSystemTime(ago(-5));
+  budgetsOn(store, {});
+  // The latest days are summed first.
+  await until(async () => (await store.meter.summaries([dayOf(ago(3))], "rows"))[0] !== undefined);
+  setSystemTime(NOW);
+  store.meter.submit(["record", NOW, "ci  a/b", 1, 1]);
+  await store.meter.settled();
+  for (const by of [["caller", "tool"], ["caller"], []])
+    expect((await usageOf(store, [dayOf(NOW)], by)).total.calls).toBe(201);
+});
+
+test("calls that waited for a data folder count once, though they are written while a large day is read", async () => {
+  const file = await DataFile.open(scratchDir());
+  defer(() => file.close());
+  const rows = new SqliteLedger(file);
+  await file.write(() => {
+    for (let n = 0; n < 6000; n++) rows.add(NOW, `m${n}  a/b`, 1, 1);
+  });
+  for (const saves of [false, true]) {
+    for (const caller of ["a", "m0", "m999", "z"]) rows.addLater(NOW, `${caller}  a/b`, 10, 10);
+    const reading = rows.read(dayOf(NOW));
+    if (saves)
+      await file.write(
+        () => rows.save(),
+        () => rows.saved(),
+      );
+    const entries = await reading;
+    expect([entries.length, entries.reduce((sum, { calls }) => sum + calls, 0)]).toEqual([6002, saves ? 6080 : 6040]);
+  }
 });

@@ -4,6 +4,7 @@ import { randomId } from "../../runtime/random-id.ts";
 import { nextSlice } from "../../runtime/waiting.ts";
 import { CAPACITY } from "../memory-meter.ts";
 import { DAY_MS, type DaySummary, dayOf, type LedgerEntry, type SummaryKind } from "../meter.ts";
+import { addLedgerEntry } from "../packed-ledger.ts";
 import type { DataFile } from "./database.ts";
 import { dropSummaries, readSummary } from "./summaries.ts";
 
@@ -13,6 +14,12 @@ const READ =
   "SELECT row, calls, CAST(cost AS TEXT) AS cost FROM ledger WHERE day = ? AND row >= ? ORDER BY row LIMIT ?";
 const SLICE_ROWS = 5000;
 const MARK = /^unsaved-(\d{4}-\d\d-\d\d)-/;
+
+function sumByRow(entries: LedgerEntry[]): Iterable<LedgerEntry> {
+  const sums = new Map<string, LedgerEntry>();
+  for (const { row, calls, cost } of entries) addLedgerEntry(sums, row, calls, cost);
+  return sums.values();
+}
 
 /**
  * The ledger, and this process's rows that are not in it yet. While the database takes no writes, an empty file for each
@@ -65,18 +72,16 @@ export class SqliteLedger {
       const slice = this.file.all<LedgerEntry>(READ, day, from, SLICE_ROWS + 1);
       const next = slice.length > SLICE_ROWS && slice.pop();
       for (const entry of slice) entry.cost = BigInt(entry.cost);
-      entries.push(...slice);
-      if (!next) break;
+      // With each slice, since they may be saved before the next.
+      const unsaved = [
+        ...this.#unsaved
+          .values()
+          .filter((each) => each.day === day && each.row >= from && (!next || each.row < next.row)),
+      ];
+      for (const entry of unsaved.length > 0 ? sumByRow([...slice, ...unsaved]) : slice) entries.push(entry);
+      if (!next) return entries;
       from = next.row;
     }
-    if (!this.hasUnsaved) return entries;
-    const byRow = new Map(entries.map((entry) => [entry.row, entry]));
-    for (const { row, calls, cost } of this.#unsaved.values().filter((each) => each.day === day)) {
-      const entry = byRow.getOrInsert(row, { row, calls: 0, cost: 0n });
-      entry.calls += calls;
-      entry.cost += cost;
-    }
-    return [...byRow.values()];
   }
 
   summary(date: string, kind: SummaryKind): DaySummary | undefined {

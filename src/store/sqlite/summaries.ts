@@ -3,6 +3,7 @@ import { DAY_MS, type DaySummary, dayOf, type LedgerEntry, type SummaryKind } fr
 import { PACKED_VERSION, PackedRows, packLedger, packSummaries, SUMMARY_VERSION } from "../packed-ledger.ts";
 import { readCounter, saveCounter } from "./counters.ts";
 import type { DataFile } from "./database.ts";
+import { readBelievedTime } from "./sweep.ts";
 
 // The summaries of the ledger's days are rows of the table `counters`, so a release that has none opens the same file.
 
@@ -25,14 +26,17 @@ export function readSummary(file: DataFile, day: number, kind: SummaryKind): Day
   return text ? () => [new PackedRows(PACKED_VERSION, Buffer.from(text, "base64"))] : undefined;
 }
 
-/** Yesterday is left out: calls that were under way at midnight may still change it. */
+/**
+ * Yesterday is left out: calls that were under way at midnight may still change it. So are the days that have ended only
+ * by a clock that is not yet believed, since a call of today drops no summaries.
+ */
 export async function addSummaries(
   file: DataFile,
   retentionDays: number,
   read: (day: string) => Promise<LedgerEntry[]>,
   isStopped: () => boolean,
 ): Promise<void> {
-  const today = Math.floor(Date.now() / DAY_MS);
+  const today = Math.floor(readBelievedTime(file).believed / DAY_MS);
   for (let day = today - 2; day > today - retentionDays && !isStopped(); day--) {
     if (readCounter(file, keyOf(day, "rows")) || !hasManyRows(file, day)) continue;
     const [claim, id, expires] = [keyOf(day, "claim"), randomId(), (day + retentionDays) * DAY_MS];
