@@ -99,7 +99,7 @@ export class MapCopy<Entry extends object> {
   /** The stored record that was merged last, and when. */
   #merged = { fields: NO_FIELDS, at: -Infinity };
   /** The slots, and the stored record that was last found to have them all. */
-  #saved: { slots: unknown; stored: unknown } | undefined;
+  #saved: { slots: Map<string, Slot<Entry>>; stored: Readonly<Fields> } | undefined;
   #hasRead = false;
   #readFailure = "the store has not been read yet";
   /** Why the stored record cannot be understood. */

@@ -52,7 +52,19 @@ interface EncodedCounters {
 }
 
 /** The files of the script that only some batches need. */
-type Parts = Partial<Record<"guards" | "labels" | "reservations" | "counts" | "migration", true>>;
+type Part = "guards" | "labels" | "reservations" | "counts" | "migration";
+
+const PART_OF: Record<RedisUpdate[0], Part> = {
+  hold: "guards",
+  release: "guards",
+  note: "guards",
+  label: "labels",
+  record: "counts",
+  refund: "counts",
+  count: "counts",
+  restore: "counts",
+  restoreRow: "counts",
+};
 
 const ledgerKey = (day: number): string => `ledger:${dayOf(day * DAY_MS)}`;
 
@@ -60,7 +72,7 @@ const ledgerKey = (day: number): string => `ledger:${dayOf(day * DAY_MS)}`;
 export const dayKeys = (day: number): string[] => ["", "packing-", "packed-"].map((stage) => stage + ledgerKey(day));
 
 /** The position of a value in a list, counted from 1 as Lua does. It is added if it is missing. */
-const placeIn = <T>(list: T[], value: T): number => list.indexOf(value) + 1 || list.push(value);
+const positionIn = <T>(list: T[], value: T): number => list.indexOf(value) + 1 || list.push(value);
 
 /** What the batches of one meter share. */
 export class BatchEncoder {
@@ -113,7 +125,7 @@ class EncodedBatch implements Layout {
   readonly #rowIndexes = new Map<string, number>();
   readonly #shapes: string[] = [];
   readonly #lastBuckets: string[] = [];
-  readonly #parts: Parts = {};
+  readonly #parts: Partial<Record<Part, true>> = {};
   /** A plain charge's terms are in this list itself, since a list of their own costs Redis more than they do. */
   readonly #operations: unknown[] = [];
 
@@ -133,7 +145,7 @@ class EncodedBatch implements Layout {
     const { keys, shape, hasPlaces } = this.encoder.counters(counters);
     const isPlain = !hasPlaces && !loop && !labels && !reservation;
     const terms = isPlain ? this.#operations : [];
-    terms.push(placeIn(this.#shapes, shape), cost, row ? this.#row(row) : 0);
+    terms.push(positionIn(this.#shapes, shape), cost, row ? this.#row(row) : 0);
     for (let at = 0; at < keys.length; at++) terms.push(this.#key(counters[at] as Counter, keys[at]));
     if (isPlain) return;
     this.#parts.guards = true;
@@ -166,7 +178,7 @@ class EncodedBatch implements Layout {
     }
     parts.counts = parts.guards = true;
     if ("read" in query) {
-      const shape = placeIn(this.#shapes, this.encoder.counters(query.read).shape);
+      const shape = positionIn(this.#shapes, this.encoder.counters(query.read).shape);
       return ["read", shape, query.read.map((counter) => this.#key(counter))];
     }
     if ("reset" in query) return ["reset", this.#plainKeys(query.reset)];
@@ -178,11 +190,10 @@ class EncodedBatch implements Layout {
 
   #update(update: RedisUpdate): unknown[] {
     const [op] = update;
-    this.#parts[op === "label" ? "labels" : op === "hold" || op === "release" || op === "note" ? "guards" : "counts"] =
-      true;
+    this.#parts[PART_OF[op]] = true;
     switch (op) {
       case "record":
-        return [op, placeIn(this.days, Math.floor(update[1] / DAY_MS)), this.#row(update[2]), update[3], update[4]];
+        return [op, positionIn(this.days, Math.floor(update[1] / DAY_MS)), this.#row(update[2]), update[3], update[4]];
       case "refund":
         return [
           op,

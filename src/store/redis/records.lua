@@ -13,6 +13,7 @@ local function revision()
 end
 
 if op == 'write' or op == 'update' then
+  -- The tag or '', the number of fields to remove, those, and then each name and value to set.
   if op == 'update' and redis.call('EXISTS', key) == 0 then return {} end
   local tag = ARGV[3]
   local before = tag ~= '' and revision()

@@ -11,7 +11,7 @@ local function amountOf(counter, key)
   open = open or call('ZRANGEBYSCORE', reserved, '(' .. nowText, int(now + HOUR_MS), 'WITHSCORES')
   local name, sum, oldest = nameIn(key), 0, math.huge
   for at = 1, #open, 2 do
-    if string.find(open[at], name, 1, true) then
+    if find(open[at], name, 1, true) then
       sum = sum + match(open[at], counter.isSpend and ' %d+ (%d+)' or ' (%d+)')
       oldest = math.min(oldest, open[at + 1] - PLACE_MS)
     end
@@ -31,7 +31,7 @@ function ops.reserve(reservedIndex, undoneIndex, name, calls, fullAts, terms, pl
     if fullAt == 0 then return now end
     local counted = nameIn(key)
     for _, text in ipairs(call('ZRANGEBYSCORE', undone, int(fullAt + PLACE_MS), '+inf')) do
-      if match(text, '%d+') + 0 <= fullAt and string.find(text, counted, 1, true) then return now end
+      if match(text, '%d+') + 0 <= fullAt and find(text, counted, 1, true) then return now end
     end
     return oldest <= fullAt and fullAt or nil
   end
