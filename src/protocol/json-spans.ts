@@ -105,6 +105,12 @@ export function* partsOf<T extends Json>(json: T): Generator<[string | number, T
   for (const walker = new Walker(json); walker.next(); ) yield [walker.key, json.slice(walker.start, walker.end) as T];
 }
 
+export function countParts(json: Json): number {
+  let count = 0;
+  for (const walker = new Walker(json); walker.next(); ) count++;
+  return count;
+}
+
 /** The text of one direct member, or "". Of a key that appears twice the last counts, as in `JSON.parse`. */
 export function memberText(text: string, wanted: string): string {
   let found = "";

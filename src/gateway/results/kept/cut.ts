@@ -33,6 +33,7 @@ const stringIn = (value: Buffer | undefined): Buffer | undefined =>
 
 /** Whether the structured content says only what the text does, as the specification advises servers. */
 function repeats(structured: Buffer, text: Buffer, maxParsed: number): boolean {
+  if (text.length === 0) return false;
   if (structured.equals(text)) return true;
   // SDKs wrap a value that is no object, as in {"result": …}.
   const [only, second] = partsOf(structured);

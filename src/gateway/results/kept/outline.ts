@@ -1,4 +1,4 @@
-import { partsOf } from "../../../protocol/json-spans.ts";
+import { countParts, partsOf } from "../../../protocol/json-spans.ts";
 
 const MAX_KEYS = 24;
 const MAX_DEPTH = 5;
@@ -11,7 +11,12 @@ function shapeOf(json: Buffer, level: number): (depth: number) => string {
   const shown: [string | number, (depth: number) => string][] = [];
   let count = 0;
   for (const [key, value] of partsOf(json)) {
-    if (count++ < (first === "[" ? 1 : MAX_KEYS) && level < MAX_DEPTH) shown.push([key, shapeOf(value, level + 1)]);
+    if (count === (first === "[" ? 1 : MAX_KEYS)) {
+      count = countParts(json);
+      break;
+    }
+    count++;
+    if (level < MAX_DEPTH) shown.push([key, shapeOf(value, level + 1)]);
   }
   return (depth) => {
     if (first === "[") return count === 0 ? "[]" : `[${count} × ${(depth > 0 && shown[0]?.[1](depth - 1)) || "…"}]`;
