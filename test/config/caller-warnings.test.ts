@@ -25,15 +25,14 @@ test("with an issuer, any name may exist", async () => {
 });
 
 test.each([
-  [`auth: { ${KEYS} }`, 1],
-  [`auth: { ${JWT} }`, 1],
-  ["auth: { keys: [{ caller: a, key: k1 }, { caller: a, key: k2 }] }", 0],
-  ["", 0],
-  [`auth: { ${KEYS} }\nupstreams: { browser: { sessions: shared } }`, 0],
-])("an included command with no sessions, under %j, gives %d warnings", async (text, count) => {
+  [`auth: { ${KEYS} }`, "per-caller"],
+  [`auth: { ${JWT} }`, "per-caller"],
+  ["", undefined],
+  [`auth: { ${KEYS} }\nupstreams: { browser: { sessions: shared } }`, "shared"],
+])("an included command with no sessions, under %j, gets %p and no warning", async (text, sessions) => {
   const files = { "c.yaml": `include: [mcp.json]\n${text}`, "mcp.json": { mcpServers: { browser: { command: "x" } } } };
-  const warning = expect.stringContaining("sessions: per-caller under upstreams.browser");
-  expect(await warningsOf(files)).toEqual(Array(count).fill(warning));
+  const { config, warnings } = await load(files);
+  expect([config.upstreams.browser.sessions, warnings]).toEqual([sessions, []]);
 });
 
 test.each([

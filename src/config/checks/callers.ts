@@ -45,17 +45,6 @@ function checkNames({ access, budgets }: Draft<Config>, root: ConfigCursor, know
   }
 }
 
-function checkSharedCommands({ upstreams = {} }: Draft<Config>, root: ConfigCursor): void {
-  for (const [name, upstream] of Object.entries(upstreams)) {
-    const cursor = root.at("upstreams").at(name);
-    if (upstream?.command === undefined || upstream.protocol === "modern" || cursor.at("sessions").given) continue;
-    cursor.warn(
-      "all callers share this command's one process and what it holds, such as a browser's pages; " +
-        `set sessions: per-caller under upstreams.${name}, or sessions: shared if that is meant`,
-    );
-  }
-}
-
 /** Warns of settings that do not fit the callers whom `auth` admits. */
 export function checkCallers(config: Draft<Config>, root: ConfigCursor): void {
   const { keys = [], jwt = [], signIn, anonymous } = config.auth ?? {};
@@ -63,8 +52,6 @@ export function checkCallers(config: Draft<Config>, root: ConfigCursor): void {
   if (anonymous) callers.add("anonymous");
   // Tokens can name any caller and any group.
   const hasTokens = jwt.length > 0 || signIn !== undefined;
-  const hasOnlyIssuedKeys = config.auth !== undefined && callers.size === 0;
-  if (hasTokens || hasOnlyIssuedKeys || callers.size > 1) checkSharedCommands(config, root);
   if (hasTokens || keys.length === 0) return;
   const groups = new Set(keys.flatMap((key) => key?.groups ?? []).filter((group) => group !== undefined));
   const others = canIssueKeys(config, root) ? "nobody in the config" : "nobody";
