@@ -7,6 +7,7 @@ import { MAIN, startProxy, writeConfig } from "../../test/support/proxy.ts";
 import { defer, scratchDir } from "../../test/support/scratch.ts";
 import { until } from "../../test/support/wait.ts";
 import { printTable, rssMb } from "../measure.ts";
+import { inTurn } from "../sender.ts";
 import { type Client, ModernClient, SseClient, StdioClient, StreamableClient } from "./clients.ts";
 import { times } from "./data.ts";
 import { type Operation, PLAIN, type Row, SCENES, type Stage } from "./rows.ts";
@@ -19,8 +20,8 @@ const INTERFACES = {
   "`--stdio`": undefined,
 };
 const CALLERS = 1000;
-const WARM_MS = 90;
-const TIMED_MS = 130;
+const WARM_MS = 70;
+const TIMED_MS = 100;
 const STUCK_MS = 30_000;
 
 /** Of the event loop's thread, which all callers wait for. In so short a time the compiler's threads would be noise. */
@@ -126,7 +127,9 @@ export async function features(only: RegExp): Promise<void> {
   const plain = { upstreams: { up: { url: servers.url(0, 20) } } };
   async function start(env?: object): Promise<{ both: Both; plainUs: number[] }> {
     const [both, plainUs] = [await startBoth(plain, env), []];
-    for (const Kind of kinds) plainUs.push(await timeRow(both, Kind, PLAIN, { k: 1, servers }, [900, 300]));
+    // By count, so that the yardstick is compiled on a busy machine too.
+    const warmUp: Row = (stage) => inTurn(1500, PLAIN(stage) as Operation).then(() => PLAIN(stage));
+    for (const Kind of kinds) plainUs.push(await timeRow(both, Kind, warmUp, { k: 1, servers }, [100, 300]));
     return { both, plainUs };
   }
   const usual = await start();

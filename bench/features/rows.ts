@@ -164,7 +164,7 @@ const subscribes = (upstream: string) =>
 
 /** With `clients` that each watch `count` resources of the upstream `up`. */
 async function updates({ servers }: Stage, clients: Client[], count: number): Promise<Operation> {
-  for (const client of clients) await client.listen(times(count, (n) => `switchyard://up/${uriOf(n)}`));
+  await Promise.all(clients.map((client) => client.listen(times(count, (n) => `switchyard://up/${uriOf(n)}`))));
   return (n) =>
     Promise.all([heard(clients, "resources/updated"), servers.update(servers.url(0, 20), uriOf(n % count))]);
 }
@@ -196,9 +196,9 @@ const withTasks =
   async (stage) => {
     const { client, k, after } = stage;
     if (client instanceof SseClient) return undefined;
-    const ids = await inTurn(20 * k, (n) => client.startTask(paramsOf(toolOf("jobs"), n, { task: "working" })));
+    const ids = await atOnce(20 * k, (n) => client.startTask(paramsOf(toolOf("jobs"), n, { task: "working" })));
     check(ids.every(Boolean), ids);
-    after(() => inTurn(ids.length, (n) => client.request("tasks/cancel", { taskId: ids[n] })));
+    after(() => atOnce(ids.length, (n) => client.request("tasks/cancel", { taskId: ids[n] })));
     return make(stage, ids);
   };
 
@@ -266,7 +266,7 @@ export const SCENES: Scene[] = [
       ),
       "A change of the tools for 20 subscribers": http(async ({ connect, servers, k }) => {
         const clients = await atOnce(20 * k, connect);
-        for (const client of clients) await client.listen([]);
+        await Promise.all(clients.map((client) => client.listen([])));
         const url = servers.url(WITH_TASKS, 20);
         return (n) => Promise.all([heard(clients, "tools/list_changed"), servers.changeTools(url, `Version ${n}`)]);
       }),
