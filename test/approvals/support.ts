@@ -73,6 +73,8 @@ export async function visitorAt({ origin }, key) {
   return {
     open,
     press,
+    /** For requests of its own making. */
+    headers: () => ({ cookie: [...cookies].map((pair) => pair.join("=")).join("; ") }),
     decide: async (id, decision = "approve", reason = "") => press(await open(id), decision, reason),
   };
 }

@@ -40,7 +40,10 @@ function describe(operationId: string, operation: AdminOperation): object {
       })),
     ...(method === "POST" && { requestBody: { required: true, content: json(body) } }),
     responses: {
-      200: { description: "Done.", content: { ...json(jsonSchemaOf(output, "output")), ...(operation.stream && CSV) } },
+      200: {
+        description: "Done.",
+        content: { ...json(jsonSchemaOf(output, "output")), ...("format" in operation.input.shape && CSV) },
+      },
       default: { description: "Not done.", content: json({ $ref: "#/components/schemas/Failure" }) },
     },
   };

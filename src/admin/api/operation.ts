@@ -17,6 +17,8 @@ export interface OperationContext<Section extends keyof Config = never> {
   readonly operator: string;
   /** Absent when a command runs the operation on the store directly. */
   readonly server?: ServerState;
+  /** Over the API, for a `stream` that holds something until its reader has gone. */
+  readonly request?: Request;
 }
 
 /** One thing that an operator can do. Its route, its part of the OpenAPI document and its commands come from this. */

@@ -21,11 +21,11 @@ type Env = { Bindings: { visitor: Visitor } };
 /** Runs an operation for a request to the admin port, if the request has the right to. Rejects with `OperationError`. */
 export async function performFor<Output extends AdminOperation["output"]>(
   server: ServerState,
-  { visitor, headers }: { visitor: Visitor; headers: Headers },
+  { visitor, request }: { visitor: Visitor; request: Request },
   operation: AdminOperation<AdminOperation["input"], Output>,
   readInput: () => unknown,
 ) {
-  const operator = operation.changes ? operatorFor(visitor, headers) : (visitor.operator ?? "loopback");
+  const operator = operation.changes ? operatorFor(visitor, request.headers) : (visitor.operator ?? "loopback");
   const input = await readInput();
   try {
     return await perform(operation, input, {
@@ -33,6 +33,7 @@ export async function performFor<Output extends AdminOperation["output"]>(
       config: server.gateway.context.config,
       operator,
       server,
+      request,
     });
   } catch (error) {
     if (!(error instanceof StoreUnavailable)) throw error;
@@ -77,7 +78,7 @@ export function apiRoutes(server: ServerState): Hono<Env> {
         ...(method === "POST" ? await bodyOf(c) : fromText(operation, c.req.queries())),
         ...c.req.param(),
       });
-      const output = await performFor(server, { ...c.env, headers: c.req.raw.headers }, streamed(operation), readInput);
+      const output = await performFor(server, { ...c.env, request: c.req.raw }, streamed(operation), readInput);
       return output instanceof Response ? output : Response.json(output, { headers: { "cache-control": "no-store" } });
     });
   }

@@ -1,4 +1,5 @@
 import { html } from "hono/html";
+import type { ShowArguments } from "../../signin/pages/arguments.ts";
 import type { Frame, Html } from "../../signin/pages/site.ts";
 import { OperationError } from "../api/operation-error.ts";
 import type { OperationName, OutputOf } from "../api/table.ts";
@@ -25,7 +26,10 @@ export interface PageRequest {
   read<Name extends OperationName>(name: Name, fields?: TextFields): Promise<OutputOf<Name> | OperationError>;
 }
 
-export type ConsolePage = (request: PageRequest) => Promise<Omit<Frame, "bar"> & { content: Html }>;
+export type ConsolePage = (
+  request: PageRequest,
+  show: ShowArguments,
+) => Promise<Omit<Frame, "bar"> & { content: Html }>;
 
 /** Renders what an operation gave, or why it gave nothing. */
 export const shown = <T>(result: T | OperationError, render: (output: T) => Html): Html =>

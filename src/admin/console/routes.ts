@@ -1,9 +1,11 @@
 import { Hono } from "hono";
 import { html } from "hono/html";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
+import { pageWithArguments } from "../../signin/pages/arguments.ts";
 import type { Html } from "../../signin/pages/site.ts";
 import { type AdminOperation, streamed } from "../api/operation.ts";
 import { OperationError } from "../api/operation-error.ts";
+import { OPERATORS } from "../api/operations/approvals.ts";
 import { performFor } from "../api/routes.ts";
 import { OPERATIONS, type OperationName, type OutputOf } from "../api/table.ts";
 import { fromText } from "../api/text-input.ts";
@@ -69,7 +71,7 @@ export function consoleRoutes(state: ServerState): Hono<ConsoleEnv> {
     fields: TextFields = {},
     operation: AdminOperation = OPERATIONS[name],
   ): Promise<OutputOf<Name>> {
-    const asker = { visitor: c.get("visitor"), headers: c.req.raw.headers };
+    const asker = { visitor: c.get("visitor"), request: c.req.raw };
     const input = () => fromText(operation, operationFields(fields));
     return performFor(state, asker, operation, input) as Promise<OutputOf<Name>>;
   }
@@ -90,9 +92,11 @@ export function consoleRoutes(state: ServerState): Hono<ConsoleEnv> {
     sent?: Pick<PageRequest, "lastForm" | "result">,
   ) {
     await watchUpstreams();
-    const { content, ...frame } = await page({ ...requestOf(c), ...sent });
-    const bar = navigation(c.req.path, c.get("visitor"), pageAddress(c));
-    return c.html(layout({ ...frame, bar }, html`${problems(state, c.req.path === "/")}${notice}${content}`), status);
+    return pageWithArguments(c.req.raw, OPERATORS, async (show) => {
+      const { content, ...frame } = await page({ ...requestOf(c), ...sent }, show);
+      const bar = navigation(c.req.path, c.get("visitor"), pageAddress(c));
+      return c.html(layout({ ...frame, bar }, html`${problems(state, c.req.path === "/")}${notice}${content}`), status);
+    });
   }
 
   async function change(c: ConsoleContext, page: ConsolePage): Promise<Response> {

@@ -1,7 +1,9 @@
 import type { Config } from "../../config/schema.ts";
 import { type JsonObject, objectOf, parseExact } from "../../protocol/json.ts";
+import { memberText, partsOf } from "../../protocol/json-spans.ts";
 import { randomId } from "../../runtime/random-id.ts";
 import { SerialQueue } from "../../runtime/serial-queue.ts";
+import { nextSlice } from "../../runtime/waiting.ts";
 import { whenStoreAnswers, withLease } from "../../store/lease.ts";
 import { checkVersion } from "../../store/record-version.ts";
 import { type MapCopy, MapFull, ReplicatedMap } from "../../store/replicated-map.ts";
@@ -184,10 +186,14 @@ export class Approvals {
   }
 
   /** Undefined if the store has lost it, or it is sealed with a key that is gone. */
-  async callOf({ id, caller }: ApprovalRequest): Promise<StoredCall | undefined> {
+  async #callText({ id, caller }: ApprovalRequest): Promise<string | undefined> {
     const fields = await this.store.records.read(callKey(id));
     checkVersion(fields ?? {}, "a request for approval");
-    const text = fields && this.#seals.open<string>(fields.call, `${id} ${caller}`);
+    return fields && this.#seals.open<string>(fields.call, `${id} ${caller}`);
+  }
+
+  async callOf(request: ApprovalRequest): Promise<StoredCall | undefined> {
+    const text = await this.#callText(request);
     return text === undefined ? undefined : (parseExact(text) as StoredCall);
   }
 
@@ -195,6 +201,18 @@ export class Approvals {
   async argumentsOf(request: ApprovalRequest): Promise<JsonObject | undefined> {
     const call = request.bytes > 0 ? await this.callOf(request) : undefined;
     return call && objectOf(call.shown ?? call.params.arguments);
+  }
+
+  /** The same as JSON, with no space between tokens. Parsed, they could take twenty times the memory. */
+  async argumentsJson(request: ApprovalRequest): Promise<Buffer | undefined> {
+    await nextSlice();
+    const text = await this.#callText(request);
+    if (text === undefined) return undefined;
+    await nextSlice();
+    const { shown, params = "" } = Object.fromEntries(partsOf(text));
+    await nextSlice();
+    const json = shown ?? memberText(params, "arguments");
+    return Buffer.from(json.startsWith("{") ? json : "{}");
   }
 
   async saveCall({ id, caller, expiresAt }: ApprovalRequest, text: string): Promise<void> {
@@ -281,7 +299,7 @@ export class Approvals {
       if (state !== "pending") throw new NotDecided("closed", `This request is not pending: it is ${state}.`);
       const needs = needsFor(before, decider).filter(({ rule }) => rules?.includes(rule) ?? true);
       if (needs.length === 0) throw new NotDecided("forbidden", "You are not among those who may decide this request.");
-      if (decision === "approve" && !(await this.callOf(before)))
+      if (decision === "approve" && !(await this.#callText(before)))
         throw new NotDecided("lost", "Its arguments can no longer be read. The caller must make the call again.");
       const isNamed = (group: string): boolean => needs.some(({ approvers }) => approvers?.groups?.includes(group));
       const made: ApprovalDecision = {

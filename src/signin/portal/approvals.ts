@@ -14,7 +14,7 @@ import {
   unmetNeeds,
 } from "../../gateway/approvals/request.ts";
 import { SignInError } from "../errors.ts";
-import { argumentList } from "../pages/arguments.ts";
+import { pageWithArguments, type ShowArguments } from "../pages/arguments.ts";
 import type { Html } from "../pages/site.ts";
 import { displayText } from "../pages/text.ts";
 import { badge } from "../pages/tones.ts";
@@ -89,10 +89,10 @@ ${isReadable && html`<button class="primary" name="decision" value="approve">App
   return visit.form(pathOf(request.id), fields, rules);
 }
 
-async function whole(visit: Visit, approvals: Approvals, request: ApprovalRequest): Promise<Html> {
+async function whole(visit: Visit, approvals: Approvals, request: ApprovalRequest, show: ShowArguments): Promise<Html> {
   const { caller, needs, decisions, createdAt, expiresAt, sentBefore } = request;
   const state = approvalState(request);
-  const args = await approvals.argumentsOf(request);
+  const args = await show(approvals, request);
   const decided = decisions.map(
     ({ decision, by, at, reason }) => html`<dt>${decision === "approve" ? "Approved" : "Denied"} by</dt>
 <dd>${displayText(by)}, ${localTime(at)}${reason && html`<p>${displayText(reason, MAX_DECISION_REASON)}</p>`}</dd>`,
@@ -104,8 +104,8 @@ async function whole(visit: Visit, approvals: Approvals, request: ApprovalReques
 <dt>Requested</dt><dd>${localTime(createdAt)}${isOpen && html`, expires ${localTime(expiresAt)}`}</dd>
 ${needs.map((need) => needPart(visit, request, need))}${decided}</dl>
 ${sentBefore !== undefined && html`<p class="warning">The same call was already approved and sent, ${localTime(sentBefore)}.</p>`}
-<h3>Arguments</h3>${args ? argumentList(args) : html`<p class="faint">${gone}</p>`}
-${await decisionForm(visit, request, args !== undefined)}
+<h3>Arguments</h3>${args?.content ?? html`<p class="faint">${gone}</p>`}
+${await decisionForm(visit, request, args?.isShown === true)}
 ${state === "approved" && html`<p class="faint">It runs once, when the caller's client next waits for it or repeats it.</p>`}</div>`;
 }
 
@@ -118,14 +118,14 @@ function links(visit: Visit, requests: ApprovalRequest[], max = MAX_LINKS): Html
   return html`<ul>${rows}</ul>${requests.length > max && html`<p class="faint">And ${requests.length - max} more.</p>`}`;
 }
 
-async function list(visit: Visit): Promise<Response> {
+async function list(visit: Visit, show: ShowArguments): Promise<Response> {
   const { approvals } = visit.context;
   await approvals?.refresh();
   const { waiting, own, others } = requestsOf(visit);
   const first = waiting.filter(({ bytes }) => bytes <= MAX_WHOLE_BYTES).slice(0, MAX_WHOLE);
   const cards = [];
   for (const request of first)
-    cards.push(approvals && card(request.id, displayText(request.tool), await whole(visit, approvals, request)));
+    cards.push(approvals && card(request.id, displayText(request.tool), await whole(visit, approvals, request, show)));
   const lists = [
     [
       "waiting",
@@ -154,13 +154,16 @@ async function requested(visit: Visit): Promise<{ approvals: Approvals; request:
 const unknown = (visit: Visit): Promise<Response> =>
   visit.dialog("No such request", html`<p>It expired long ago, or you are not one of its approvers.</p>`, 404);
 
-async function one(visit: Visit, problem?: NotDecided): Promise<Response> {
+const withArguments = (visit: Visit, page: (visit: Visit, show: ShowArguments) => Promise<Response>) =>
+  pageWithArguments(visit.c.req.raw, visit.caller.id, (show) => page(visit, show));
+
+async function one(visit: Visit, show: ShowArguments, problem?: NotDecided): Promise<Response> {
   const found = await requested(visit);
   if (!found) return unknown(visit);
   return visit.dialog(
     displayText(found.request.tool),
     html`${problem && html`<p class="warning" role="alert">Nothing was changed. ${problem.message}</p>`}
-${await whole(visit, found.approvals, found.request)}<p><a href="${linkTo(visit, APPROVALS_PATH)}">All requests</a></p>`,
+${await whole(visit, found.approvals, found.request, show)}<p><a href="${linkTo(visit, APPROVALS_PATH)}">All requests</a></p>`,
     problem && (problem.why === "forbidden" ? 403 : 409),
   );
 }
@@ -177,7 +180,7 @@ async function decide(visit: Visit, fields: URLSearchParams, rules: string[]): P
       throw new NotDecided("forbidden", "A client has used this credential.");
     await found.approvals.decide(id, visit.caller, { decision, reason, rules }, visit.context.config);
   } catch (error) {
-    if (error instanceof NotDecided) return one(visit, error);
+    if (error instanceof NotDecided) return withArguments(visit, (_, show) => one(visit, show, error));
     throw error;
   }
   return visit.c.redirect(linkTo(visit, pathOf(id)), 303);
@@ -193,7 +196,7 @@ export function approvalsCard(visit: Visit): Html | undefined {
 }
 
 export function addApprovalPages(portal: Portal): void {
-  portal.get(APPROVALS_PATH, list);
-  portal.get(pathOf(":id"), (visit) => one(visit));
+  portal.get(APPROVALS_PATH, (visit) => withArguments(visit, list));
+  portal.get(pathOf(":id"), (visit) => withArguments(visit, one));
   portal.post(pathOf(":id"), decide);
 }

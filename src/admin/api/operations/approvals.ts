@@ -9,6 +9,7 @@ import {
   underConfig,
   unmetNeeds,
 } from "../../../gateway/approvals/request.ts";
+import { ArgumentReply, JSON_FORMAT, NO_ROOM } from "../../../signin/pages/argument-reply.ts";
 import { caller, outcome, time } from "../fields.ts";
 import { type OperationContext, operation } from "../operation.ts";
 import { OperationError } from "../operation-error.ts";
@@ -19,9 +20,13 @@ const MAX_LISTED_BYTES = 32 * 2 ** 20;
 const SECTIONS = ["secretKeys", "dataDir", "access"] as const;
 const STATUSES = { unknown: 404, forbidden: 403, closed: 409, lost: 409 } as const;
 
+/** Whose unread replies those of the admin port are. No caller's id has a control character. */
+export const OPERATORS = "\0operators";
+
 type Context = OperationContext<(typeof SECTIONS)[number]>;
 
 const id = z.string().describe("The request's id, which is also the handle that its caller got.");
+const omit = z.literal("omit").optional().describe("Leaves the arguments out.");
 const state = z.enum(APPROVAL_STATES).describe("`approved` has yet to be run by its caller, and `used` has been.");
 const decision = z.enum(["approve", "deny"]);
 
@@ -57,7 +62,7 @@ const iso = (ms: number): string => new Date(ms).toISOString();
 const load = () => import("../../../gateway/approvals/approvals.ts");
 
 /** A server's own, if it has any; else those in the store, which a command can read too. */
-async function approvalsOf({ server, store, config }: Context): Promise<Approvals> {
+export async function approvalsOf({ server, store, config }: Omit<Context, "operator">): Promise<Approvals> {
   let approvals = server?.gateway.context.approvals;
   if (!approvals) {
     const { dataDir } = config;
@@ -72,7 +77,7 @@ async function approvalsOf({ server, store, config }: Context): Promise<Approval
   return approvals;
 }
 
-async function described(approvals: Approvals, stored: ApprovalRequest, { config }: Context, hasArguments = true) {
+function described<Arguments>(stored: ApprovalRequest, { config }: Context, args: Arguments) {
   const request = underConfig(stored, config);
   const { id, caller, tool, createdAt, expiresAt, needs, decisions } = request;
   const unmet = unmetNeeds(request);
@@ -81,7 +86,7 @@ async function described(approvals: Approvals, stored: ApprovalRequest, { config
     state: approvalState(request),
     caller,
     tool,
-    arguments: hasArguments ? await approvals.argumentsOf(request) : undefined,
+    arguments: args,
     createdAt: iso(createdAt),
     expiresAt: iso(expiresAt),
     asks: needs.map((need) => {
@@ -99,48 +104,74 @@ async function described(approvals: Approvals, stored: ApprovalRequest, { config
   };
 }
 
+type Read<Arguments> = (approvals: Approvals, request: ApprovalRequest) => Promise<Arguments>;
+
+const parsed = (approvals: Approvals, request: ApprovalRequest) => approvals.argumentsOf(request);
+
+/** Over HTTP the arguments are not parsed, and are sent as the reply is read. */
+function withArguments(
+  context: Context,
+  output: (read: Read<string | undefined>) => Promise<object>,
+): Promise<Response> {
+  const reply = new ArgumentReply(OPERATORS);
+  const read: Read<string | undefined> = async (approvals, request) => {
+    const outcome = await reply.place(approvals, request);
+    if (outcome === "no room") throw new OperationError(503, `${NO_ROOM} With arguments=omit, the rest needs none.`);
+    return outcome === "placed" ? reply.mark : undefined;
+  };
+  const make = async () => Response.json(await output(read), { headers: { "cache-control": "no-store" } });
+  return reply.respond(JSON_FORMAT, make, context.request);
+}
+
+const listInput = z.strictObject({ state: state.optional(), caller: caller.optional(), arguments: omit });
+
+async function list<Arguments>(given: z.output<typeof listInput>, context: Context, read: Read<Arguments>) {
+  const { state, caller } = given;
+  const approvals = await approvalsOf(context);
+  const wanted = (caller === undefined ? approvals.all() : approvals.of(caller)).filter(
+    (request) => state === undefined || approvalState(underConfig(request, context.config)) === state,
+  );
+  let room = given.arguments ? -1 : MAX_LISTED_BYTES;
+  const listed = [];
+  for (const request of wanted) {
+    const fits = request.bytes <= room;
+    if (fits) room -= request.bytes;
+    listed.push(described(request, context, fits ? await read(approvals, request) : undefined));
+  }
+  return { approvals: listed };
+}
+
+const oneInput = z.strictObject({ id, arguments: omit });
+
+async function one<Arguments>(given: z.output<typeof oneInput>, context: Context, read: Read<Arguments>) {
+  const approvals = await approvalsOf(context);
+  const request = approvals.get(given.id);
+  if (!request) throw new OperationError(404, "There is no such request, or it expired long ago.");
+  return described(request, context, given.arguments ? undefined : await read(approvals, request));
+}
+
 export const listApprovals = operation({
   summary: "List the requests for approval, newest first",
   method: "GET",
   path: "approvals",
-  input: z.strictObject({
-    state: state.optional(),
-    caller: caller.optional(),
-    arguments: z.literal("omit").optional().describe("Leaves the arguments out."),
-  }),
+  input: listInput,
   output: z.object({ approvals: z.array(approval) }),
   changes: false,
   sections: SECTIONS,
-  async run({ state, caller, arguments: omit }, context) {
-    const approvals = await approvalsOf(context);
-    const wanted = (caller === undefined ? approvals.all() : approvals.of(caller)).filter(
-      (request) => state === undefined || approvalState(underConfig(request, context.config)) === state,
-    );
-    let room = omit ? 0 : MAX_LISTED_BYTES;
-    const listed = [];
-    for (const request of wanted) {
-      const fits = request.bytes <= room;
-      if (fits) room -= request.bytes;
-      listed.push(await described(approvals, request, context, fits));
-    }
-    return { approvals: listed };
-  },
+  stream: (given, context) => withArguments(context, (read) => list(given, context, read)),
+  run: (given, context) => list(given, context, parsed),
 });
 
 export const getApproval = operation({
   summary: "Show one request for approval, with its arguments",
   method: "GET",
   path: "approvals/{id}",
-  input: z.strictObject({ id }),
+  input: oneInput,
   output: approval,
   changes: false,
   sections: SECTIONS,
-  async run({ id }, context) {
-    const approvals = await approvalsOf(context);
-    const request = approvals.get(id);
-    if (!request) throw new OperationError(404, "There is no such request, or it expired long ago.");
-    return described(approvals, request, context);
-  },
+  stream: (given, context) => withArguments(context, (read) => one(given, context, read)),
+  run: (given, context) => one(given, context, parsed),
 });
 
 export const decideApproval = operation({
@@ -161,6 +192,6 @@ export const decideApproval = operation({
     const { request, saved } = await approvals.decide(id, context.operator, answer, context.config).catch((error) => {
       throw error instanceof NotDecided ? new OperationError(STATUSES[error.why], error.message) : error;
     });
-    return { ...(await described(approvals, request, context, false)), ...(!saved && changeOutcome(context, saved)) };
+    return { ...described(request, context, undefined), ...(!saved && changeOutcome(context, saved)) };
   },
 });

@@ -1,8 +1,11 @@
 import { html } from "hono/html";
 import { describeApprovers } from "../../../gateway/approvals/request.ts";
-import { argumentList } from "../../../signin/pages/arguments.ts";
+import type { ShowArguments } from "../../../signin/pages/arguments.ts";
 import type { Html } from "../../../signin/pages/site.ts";
 import { displayText } from "../../../signin/pages/text.ts";
+import { StoreUnavailable } from "../../../store/store.ts";
+import { OperationError } from "../../api/operation-error.ts";
+import { approvalsOf } from "../../api/operations/approvals.ts";
 import type { OutputOf } from "../../api/table.ts";
 import { badge, boundedTable, type Column, name, note, section, type Tone } from "../components.ts";
 import { link } from "../format.ts";
@@ -45,7 +48,7 @@ const FIELDS: Field[] = [
   { name: "reason", label: "Reason, which the caller is told with a denial" },
 ];
 
-function one(request: PageRequest, approval: Approval): Html {
+function one(request: PageRequest, approval: Approval, listed: Html | undefined): Html {
   const { id, tool, caller, state, asks, expiresAt } = approval;
   const columns: Column<Approval["asks"][number]>[] = [
     { title: "Asked by", cell: ({ source }) => source },
@@ -57,9 +60,7 @@ function one(request: PageRequest, approval: Approval): Html {
         html`${causes.map(({ label, by }) => html`${displayText(by)}<small>${displayText(label)}</small>`)}`,
     },
   ];
-  const args = approval.arguments
-    ? html`<div class="padded">${argumentList(approval.arguments)}</div>`
-    : note("They are no longer kept.");
+  const args = listed ? html`<div class="padded">${listed}</div>` : note("They are no longer kept.");
   const form = state === "pending" && changeForm(request, "decideApproval", { id }, FIELDS, "Decide");
   return html`<header><h1>${name(tool)}</h1></header>
 ${section("request", "Request", html`From ${callerLink(caller)} ${stateBadge(approval)}`, boundedTable(columns, asks))}
@@ -81,10 +82,27 @@ function all(request: PageRequest, { approvals }: OutputOf<"listApprovals">): Ht
 ${section("earlier", "Earlier", "The audit log has every decision", pagedTable(request, [...COLUMNS, decided], others, { noun: "earlier request", empty: "There is none.", prefix: "earlier-" }))}`;
 }
 
-export const approvalsPage: ConsolePage = async (request) => {
+async function oneWithArguments(request: PageRequest, id: string, show: ShowArguments): Promise<Html> {
+  const found = await request.read("getApproval", { id, arguments: "omit" });
+  const { state: server } = request;
+  const listed = async () => {
+    const approvals = await approvalsOf({ server, store: server.store, config: server.gateway.context.config });
+    const held = approvals.get(id);
+    return held && (await show(approvals, held))?.content;
+  };
+  try {
+    const args = found instanceof OperationError ? undefined : await listed();
+    return shown(found, (approval) => one(request, approval, args));
+  } catch (error) {
+    if (error instanceof StoreUnavailable) return note("The store is unavailable. Try again.");
+    throw error;
+  }
+}
+
+export const approvalsPage: ConsolePage = async (request, show) => {
   const { id } = request.query;
   const content = id
-    ? shown(await request.read("getApproval", { id }), (approval) => one(request, approval))
+    ? await oneWithArguments(request, id, show)
     : html`<header><h1>Approvals</h1><p class="lead">Calls that wait until a person allows them.</p></header>${shown(await request.read("listApprovals", { arguments: "omit" }), (listed) => all(request, listed))}`;
   return { title: "Approvals", content, refreshes: !id };
 };
