@@ -113,8 +113,12 @@ function* filled(texts: string[], placed: Buffer[], format: Format): Generator<s
   }
 }
 
-export function* slicesOf(bytes: Buffer, size: number): Generator<Buffer> {
+export function* subarraysOf(bytes: Buffer, size: number): Generator<Buffer> {
   for (let at = 0; at < bytes.length; at += size) yield bytes.subarray(at, at + size);
 }
 
-export const JSON_FORMAT: Format = { quote: '"', parts: (json) => slicesOf(json, BUFFERED_BYTES / 2), cutShort: "\n" };
+export const JSON_FORMAT: Format = {
+  quote: '"',
+  parts: (json) => subarraysOf(json, BUFFERED_BYTES / 2),
+  cutShort: "\n",
+};

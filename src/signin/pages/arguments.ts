@@ -3,7 +3,7 @@ import { html } from "hono/html";
 import type { Approvals } from "../../gateway/approvals/approvals.ts";
 import type { ApprovalRequest } from "../../gateway/approvals/request.ts";
 import { showInvisible } from "../../runtime/printable.ts";
-import { ArgumentReply, NO_ROOM, slicesOf } from "./argument-reply.ts";
+import { ArgumentReply, NO_ROOM, subarraysOf } from "./argument-reply.ts";
 import type { Html } from "./site.ts";
 
 const SLICE_BYTES = 16 * 1024;
@@ -66,7 +66,7 @@ export function* argumentList(json: Buffer): Generator<string> {
   if (json.length <= "{}".length) return yield "<p>None.</p>";
   const [decoder, layout] = [new StringDecoder(), new ArgumentLayout()];
   yield '<dl class="arguments"><dt>';
-  for (const slice of slicesOf(json.subarray(1, -1), SLICE_BYTES)) {
+  for (const slice of subarraysOf(json.subarray(1, -1), SLICE_BYTES)) {
     const text = Bun.escapeHTML(layout.of(showInvisible(decoder.write(slice))));
     if (text) yield text.replaceAll(VALUE, "</dt><dd><pre>").replaceAll(NEXT_NAME, "</pre></dd><dt>");
   }
