@@ -32,9 +32,9 @@ test("arguments are laid out as indented JSON, wherever a slice ends", () => {
     expect(listOf(all)).toBe(`<dl class="arguments">${rows.join("")}</dl>`);
   }
   expect(listOf({})).toBe("<p>None.</p>");
-  const deep = `${"[".repeat(500)}1,2${"]".repeat(500)}`;
+  const deep = `${"[".repeat(500)}${Array(1000).fill(0)}${"]".repeat(500)}`;
   expect(listOf({ deep: JSON.parse(deep) }).replace(/\s/g, "")).toContain(deep);
-  expect(listOf({ deep: JSON.parse(deep) }).length).toBeLessThan(1500);
+  expect(listOf({ deep: JSON.parse(deep) }).length).toBeLessThan(deep.length + 500);
 });
 
 test("a caller's unread pages count against limits.memory, and leave room for an approver and an operator", async () => {

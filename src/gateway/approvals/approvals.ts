@@ -192,6 +192,10 @@ export class Approvals {
     return fields && this.#seals.open<string>(fields.call, `${id} ${caller}`);
   }
 
+  async hasCall(request: ApprovalRequest): Promise<boolean> {
+    return (await this.#callText(request)) !== undefined;
+  }
+
   async callOf(request: ApprovalRequest): Promise<StoredCall | undefined> {
     const text = await this.#callText(request);
     return text === undefined ? undefined : (parseExact(text) as StoredCall);
@@ -299,7 +303,7 @@ export class Approvals {
       if (state !== "pending") throw new NotDecided("closed", `This request is not pending: it is ${state}.`);
       const needs = needsFor(before, decider).filter(({ rule }) => rules?.includes(rule) ?? true);
       if (needs.length === 0) throw new NotDecided("forbidden", "You are not among those who may decide this request.");
-      if (decision === "approve" && !(await this.#callText(before)))
+      if (decision === "approve" && !(await this.hasCall(before)))
         throw new NotDecided("lost", "Its arguments can no longer be read. The caller must make the call again.");
       const isNamed = (group: string): boolean => needs.some(({ approvers }) => approvers?.groups?.includes(group));
       const made: ApprovalDecision = {

@@ -114,7 +114,7 @@ async function join(
   const request = { ...before, keys, needs: isMet ? before.needs : needsOf(asks, context.config) };
   if (JSON.stringify(request) !== JSON.stringify(before)) await approvals.save(request);
   if (approvalState(request) !== "pending") return request;
-  if (!(await approvals.callOf(request))) await approvals.saveCall(request, text());
+  if (!(await approvals.hasCall(request))) await approvals.saveCall(request, text());
   const isNew = request.needs.some(({ rule }) => !before.needs.some((need) => need.rule === rule));
   if (isNew || approvalState(before) === "approved") announce(state, request);
   return request;
