@@ -1,10 +1,11 @@
 // The loads of the isolation part. The bystander is bot-0, and `send` is bot-1's.
 import { execFileSync } from "node:child_process";
+import { visitorAt } from "../test/approvals/support.ts";
 import { startProxy } from "../test/support/proxy.ts";
 import { QUICK } from "./measure.ts";
 import { atOnce, callOf, inTurn, MIB, post, type Request, requestOf, type Send, sender } from "./sender.ts";
 import { SHAPES } from "./shapes.ts";
-import { STDIO, type startSwitchyard } from "./stage.ts";
+import { keyOf, STDIO, type startSwitchyard } from "./stage.ts";
 
 export interface Load {
   name: string;
@@ -130,6 +131,15 @@ export const LOADS: Load[] = [
           if (!_meta?.["switchyard/running"]) return content[0].text.length > 19 * MIB;
         }
       });
+    },
+  },
+  {
+    name: "The page of a held call with 10 MiB of rows, 24 at once",
+    config: { access: [{ allow: ["*"] }, { ask: ["noisy/*"] }] },
+    async run(_send, { url, origin }) {
+      const [handle] = /apr_[\w-]+/.exec((await post(url, 1, request("rows", 10))).content[0].text);
+      const { open } = await visitorAt({ origin }, keyOf(1));
+      return atOnce(24, async () => (await open(handle)).html.length > 10 * MIB);
     },
   },
   {

@@ -97,7 +97,8 @@ test(
       limits: { memory: "512MiB" },
     };
     const proxy = await startProxy(config);
-    for (const caller of ["ann", "cy"]) await texts(proxy, "up__count", caller);
+    // A new child is busy with its lists, and a busy one is passed over, so bob's starts first.
+    for (const caller of ["bob", "ann", "cy"]) await texts(proxy, "up__count", caller);
     await texts(proxy, "up__grow", "bob", { mib: 400 });
     await until(() => server.running() === 2);
     expect([await texts(proxy, "up__count", "ann"), await texts(proxy, "up__count", "bob")]).toEqual([
