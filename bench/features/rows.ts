@@ -410,7 +410,10 @@ export const SCENES: Scene[] = [
           http(async ({ connect, k }) => {
             const clients = await atOnce(20 * k, connect);
             await Promise.all(clients.slice(0, 5).map((client) => listed(client, 30 * k)));
-            return (n) => list(clients[n % clients.length], `${kind}/list`, 30 * k);
+            const next = (n) => list(clients[n % clients.length], `${kind}/list`, 30 * k);
+            // Or the large size would time only each view's first list, and the usual size none.
+            await inTurn(clients.length, next);
+            return next;
           }),
         ]),
       ),
