@@ -81,7 +81,8 @@ export async function latency(): Promise<void> {
       await through("Switchyard, 1,000 callers and 3 budgets", HEADLINE),
       await through("Switchyard, the same without Redis", WITHOUT_REDIS),
     ],
-    { connections: 1, warmUpMs: 8000 },
+    // The compiler goes by the number of calls. Until it has settled, its threads are most of the p99.
+    { connections: 1, warmUpMs: 20_000 },
   );
   const [direct] = figures;
   const us = (ms: number) => (ms * 1000).toFixed(0);
