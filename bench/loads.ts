@@ -134,10 +134,10 @@ export const LOADS: Load[] = [
     },
   },
   {
-    name: "The page of a held call with 10 MiB of rows, 24 at once",
+    name: "The page of a held call with 10 MiB of text, 24 at once",
     config: { access: [{ allow: ["*"] }, { ask: ["noisy/*"] }] },
     async run(_send, { url, origin }) {
-      const [handle] = /apr_[\w-]+/.exec((await post(url, 1, request("rows", 10))).content[0].text);
+      const [handle] = /apr_[\w-]+/.exec((await post(url, 1, request("curly", 10))).content[0].text);
       const { open } = await visitorAt({ origin }, keyOf(1));
       return atOnce(24, async () => (await open(handle)).html.length > 10 * MIB);
     },
