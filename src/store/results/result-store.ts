@@ -97,6 +97,11 @@ export class ResultStore {
     return this.#local.values().map(({ info }) => info);
   }
 
+  /** While results take more than their share of the memory: resolves once enough of them are on disk. */
+  get trimmed(): Promise<void> | undefined {
+    return this.#local.trimmed;
+  }
+
   hasRoomFor(caller: string): boolean {
     return this.#local.hasRoomFor(caller);
   }
@@ -169,7 +174,7 @@ export class ResultStore {
       };
     }
     const { info } = request;
-    await this.#local.trimmed;
+    await this.trimmed;
     if (this.#closing) return { body: undefined };
     const bytes = sharedBuffer(info.size);
     piecesOf(data).reduce((at, piece) => at + bufferOf(piece).copy(bytes, at), 0);

@@ -3,7 +3,8 @@ import { JobQueue } from "../../../src/gateway/results/jobs.ts";
 import { Cancellation } from "../../../src/runtime/cancellation.ts";
 import { memory } from "../../../src/runtime/memory.ts";
 
-const jobs = new JobQueue();
+const kept = { trimmed: undefined };
+const jobs = new JobQueue(kept);
 afterAll(() => jobs.close());
 
 const find = (caller) => jobs.run(caller, "find", new SharedArrayBuffer(1000), { wanted: "x", offset: 0, room: 100 });
@@ -54,4 +55,25 @@ test("a caller who has just had a turn waits behind one who has not", async () =
   await queries[0].stop();
   expect((await late).text).toBe("No match.");
   expect(await Promise.all(queries.map(({ stop }) => stop()))).toEqual(Array(4).fill("its call was cancelled"));
+});
+
+test("a large result waits while kept results move to disk, and a small one does not", async () => {
+  const { promise, resolve } = Promise.withResolvers();
+  kept.trimmed = promise;
+  const ended = [];
+  const redact = (caller, padding) =>
+    jobs
+      .run(caller, "redact", `{"structuredContent":"a@b.co"}${" ".repeat(padding)}`, {
+        rules: ["email"],
+        credentials: [],
+      })
+      .then(() => ended.push(caller));
+  const waiting = redact("ann", 600_000);
+  await redact("small", 0);
+  // One that comes after the move is not held up, so it shows how long the first would have taken.
+  kept.trimmed = undefined;
+  await redact("bob", 6_000_000);
+  resolve();
+  await waiting;
+  expect(ended).toEqual(["small", "bob", "ann"]);
 });
