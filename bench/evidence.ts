@@ -4,7 +4,7 @@ import { Audit } from "../src/telemetry/audit.ts";
 import { MAIN, writeConfig } from "../test/support/proxy.ts";
 import { scratchDir } from "../test/support/scratch.ts";
 import { compareCpu } from "./history.ts";
-import { printTable } from "./measure.ts";
+import { COST_HEADER, costOf, printTable } from "./measure.ts";
 
 const LINES = 1_000_000;
 const SECRET = "k".repeat(32);
@@ -30,16 +30,13 @@ export async function verify(): Promise<void> {
   }
   await audit.close();
   const config = writeConfig({ dataDir: false, secretKeys: [SECRET] });
-  const rows = [
+  if (audit.dropped > 0) throw new Error("Not every line was written.");
+  const rows = [];
+  for (const args of [
     ["audit", "verify", "--config", config],
     ["calls", "--outcome", "error"],
-  ].map((args) => {
-    const began = performance.now();
-    const { success, stdout, resourceUsage } = Bun.spawnSync([process.execPath, MAIN, ...args, file]);
-    if (!success || audit.dropped > 0) throw new Error(`${args[0]} did not read every line: ${stdout}`);
-    const seconds = [(performance.now() - began) / 1000, Number(resourceUsage.cpuTime.total) / 1e6];
-    return [args[0], ...seconds.map((each) => each.toFixed(1)), (resourceUsage.maxRSS / 1e6).toFixed(0)];
-  });
+  ])
+    rows.push([args[0], ...(await costOf([process.execPath, MAIN, ...args, file])).cost]);
   const title = `Reading a million chained lines (${Math.round(Bun.file(file).size / 1e6)} MB)`;
-  printTable(title, ["Command", "Seconds", "CPU seconds", "Peak MB"], rows);
+  printTable(title, ["Command", ...COST_HEADER], rows);
 }

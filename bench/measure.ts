@@ -46,6 +46,23 @@ export function residentMib(pid: number, parentCommand = ""): number {
   }
 }
 
+export const COST_HEADER = ["Time (s)", "CPU (s)", "Peak memory (MB)"];
+
+/** Runs a command to its end. The peak is sampled, since a child's `maxRSS` starts at its parent's. */
+export async function costOf(command: string[]): Promise<{ stdout: string; cost: string[] }> {
+  const began = performance.now();
+  const child = Bun.spawn(command);
+  let peakMib = 0;
+  const sampling = setInterval(() => {
+    peakMib = Math.max(peakMib, residentMib(child.pid));
+  }, 10);
+  const [stdout, status] = await Promise.all([child.stdout.text(), child.exited]);
+  clearInterval(sampling);
+  if (status !== 0) throw new Error(`${command.join(" ")} failed: ${stdout}`);
+  const seconds = [(performance.now() - began) / 1000, Number(child.resourceUsage().cpuTime.total) / 1e6];
+  return { stdout, cost: [...seconds.map((each) => each.toFixed(1)), ((peakMib * 2 ** 20) / 1e6).toFixed(0)] };
+}
+
 export const quantile = (values: number[], share: number): number =>
   values.toSorted((a, b) => a - b)[Math.floor((values.length - 1) * share)];
 

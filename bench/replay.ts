@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { MAIN, writeConfig } from "../test/support/proxy.ts";
 import { seeded } from "../test/support/random.ts";
 import { scratchDir } from "../test/support/scratch.ts";
-import { printTable, QUICK } from "./measure.ts";
+import { COST_HEADER, costOf, printTable, QUICK } from "./measure.ts";
 
 const LINES = QUICK ? 100_000 : 1_000_000;
 
@@ -41,14 +41,7 @@ export async function replay(): Promise<void> {
     await writer.write(`${JSON.stringify(line)}\n`);
   }
   await writer.end();
-  const began = performance.now();
-  const command = [process.execPath, MAIN, "replay", "--config", writeConfig(CONFIG), file];
-  const { stdout, stderr, resourceUsage } = Bun.spawnSync(command);
-  if (!stdout.toString().includes(`Replayed ${LINES} calls`)) throw new Error(`replay failed: ${stderr}`);
-  const figures = [(performance.now() - began) / 1000, Number(resourceUsage.cpuTime.total) / 1e6];
-  printTable(
-    `Replaying ${LINES} lines`,
-    ["Time (s)", "CPU (s)", "Peak memory (MB)"],
-    [[...figures.map((seconds) => seconds.toFixed(1)), (resourceUsage.maxRSS / 1e6).toFixed(0)]],
-  );
+  const { stdout, cost } = await costOf([process.execPath, MAIN, "replay", "--config", writeConfig(CONFIG), file]);
+  if (!stdout.includes(`Replayed ${LINES} calls`)) throw new Error(`replay did not read every line: ${stdout}`);
+  printTable(`Replaying ${LINES} lines`, COST_HEADER, [cost]);
 }
