@@ -105,6 +105,11 @@ export const LOADS: Load[] = [
     run: (_send, { url }) => atOnce(4, (n) => sender(url, n + 1)(result(119))),
   },
   {
+    name: "Results of 400 kB to cut, without a pause",
+    upstreams: (url) => ({ noisy: { url, results: { maxSize: "40kB" } } }),
+    run: (send) => steadily(32, () => send(result(0.4))),
+  },
+  {
     name: "Two callers send slow JSONPaths and hang up, while a third's results are redacted",
     upstreams: (url) => ({ noisy: { url, results: { maxSize: "40kB", redact: ["email"] } } }),
     async run(_send, { url }) {

@@ -167,6 +167,7 @@ export class Assembly {
     await checkConfinement(config);
     const audit = new Audit(config.audit, () => secret.for("digests"));
     const metrics = new Metrics();
+    const jobs = new JobQueue();
     let assembly: Assembly | undefined;
     const store = await openStore(config.redis, {
       capacity: () => (assembly?.config ?? config).limits.sessions,
@@ -192,7 +193,6 @@ export class Assembly {
     ]);
     audit.begin(chainPartsFor(config, store, secret, options));
     const results = new ResultStore(store, () => assembly?.config ?? config);
-    const jobs = new JobQueue(results);
     assembly = new Assembly(
       store,
       secret,

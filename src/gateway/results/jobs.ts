@@ -7,8 +7,7 @@ import { Result } from "../../protocol/result.ts";
 import type { Cancellation } from "../../runtime/cancellation.ts";
 import { memory, type Reservation, usableOf } from "../../runtime/memory.ts";
 import { byteLengthOf, bytesOf, type Payload } from "../../runtime/payload.ts";
-import { every, nextSlice, within } from "../../runtime/waiting.ts";
-import type { ResultStore } from "../../store/results/result-store.ts";
+import { every, nextSlice, until } from "../../runtime/waiting.ts";
 import { CallError } from "../call-error.ts";
 import type { JOBS } from "./worker.ts";
 
@@ -24,8 +23,9 @@ const SMALL_INPUT_BYTES = 512 * 1024;
 const FILTER_TIMEOUT_MS = 120_000;
 /** @limit The time for one `find` or `path` in a cut result | It is stopped, with an error that says what to try */
 const QUERY_TIMEOUT_MS = 10_000;
-/** @limit The time that a large result waits for kept results to move to disk, before it is cut or redacted | It goes ahead */
-const TRIM_WAIT_MS = 10_000;
+/** @limit The time that a very large result waits for the process to shrink, before it is cut or redacted | It goes ahead */
+const SHRINK_TIMEOUT_MS = 2000;
+const SHRINK_POLL_MS = 200;
 const WATCH_MS = 10;
 
 /** In the compiled program, the worker is a second entry point, under its path from src/. */
@@ -73,13 +73,18 @@ function watchMemory(stop: (reason: JobRefused) => void): () => void {
   });
 }
 
+/** What earlier jobs left may still be in the process: garbage, and kept results on their way to disk. */
+function processHasRoom(bytes: number): boolean {
+  const fits = (): boolean => process.memoryUsage.rss() + bytes <= memory.limit;
+  if (!fits()) memory.collectIfScarce();
+  return fits();
+}
+
 /** In each lane a caller has one job running at a time, and callers take turns. */
 export class JobQueue {
   readonly #waiting = new Set<Job>();
   readonly #running = new Set<Job>();
   readonly #idle = new Map<Worker, Timer>();
-
-  constructor(private readonly results: Pick<ResultStore, "trimmed">) {}
 
   /**
    * `input` is copied for the job, unless it is shared bytes, as a query's is. Rejects with `JobRefused` when its time is
@@ -107,10 +112,8 @@ export class JobQueue {
     try {
       await turn;
       await nextSlice();
-      // Cuts are faster than the disk, so what they keep would pile up in memory.
-      if (lane === "large" && this.results.trimmed) await within(TRIM_WAIT_MS, this.results.trimmed);
-      // The result of the job before this one has only just become garbage.
-      if (job.bytes > memory.capacity / 2) memory.collectIfScarce();
+      if (lane === "large" && job.bytes > memory.capacity / 2)
+        await until(() => processHasRoom(job.bytes), Date.now() + SHRINK_TIMEOUT_MS, SHRINK_POLL_MS);
       const bytes = isShared ? new Uint8Array(input) : bytesOf(input);
       return (await this.#runOnWorker({ name, bytes, options }, cancellation)) as Awaited<ReturnType<Jobs[Name]>>;
     } finally {

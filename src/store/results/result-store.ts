@@ -97,11 +97,6 @@ export class ResultStore {
     return this.#local.values().map(({ info }) => info);
   }
 
-  /** While results take more than their share of the memory: resolves once enough of them are on disk. */
-  get trimmed(): Promise<void> | undefined {
-    return this.#local.trimmed;
-  }
-
   hasRoomFor(caller: string): boolean {
     return this.#local.hasRoomFor(caller);
   }
@@ -174,7 +169,7 @@ export class ResultStore {
       };
     }
     const { info } = request;
-    await this.trimmed;
+    await this.#local.trimmed;
     if (this.#closing) return { body: undefined };
     const bytes = sharedBuffer(info.size);
     piecesOf(data).reduce((at, piece) => at + bufferOf(piece).copy(bytes, at), 0);

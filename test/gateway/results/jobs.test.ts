@@ -1,10 +1,10 @@
-import { afterAll, expect, test } from "bun:test";
+import { afterAll, expect, spyOn, test } from "bun:test";
 import { JobQueue } from "../../../src/gateway/results/jobs.ts";
 import { Cancellation } from "../../../src/runtime/cancellation.ts";
 import { memory } from "../../../src/runtime/memory.ts";
+import { until } from "../../support/wait.ts";
 
-const kept = { trimmed: undefined };
-const jobs = new JobQueue(kept);
+const jobs = new JobQueue();
 afterAll(() => jobs.close());
 
 const find = (caller) => jobs.run(caller, "find", new SharedArrayBuffer(1000), { wanted: "x", offset: 0, room: 100 });
@@ -57,23 +57,26 @@ test("a caller who has just had a turn waits behind one who has not", async () =
   expect(await Promise.all(queries.map(({ stop }) => stop()))).toEqual(Array(4).fill("its call was cancelled"));
 });
 
-test("a large result waits while kept results move to disk, and a small one does not", async () => {
-  const { promise, resolve } = Promise.withResolvers();
-  kept.trimmed = promise;
+test("a result waits until the process has room for its copies, and a small one passes it", async () => {
+  const { limit } = memory;
+  const collect = spyOn(memory, "collectIfScarce");
   const ended = [];
-  const redact = (caller, padding) =>
-    jobs
-      .run(caller, "redact", `{"structuredContent":"a@b.co"}${" ".repeat(padding)}`, {
-        rules: ["email"],
-        credentials: [],
-      })
-      .then(() => ended.push(caller));
-  const waiting = redact("ann", 600_000);
-  await redact("small", 0);
-  // One that comes after the move is not held up, so it shows how long the first would have taken.
-  kept.trimmed = undefined;
-  await redact("bob", 6_000_000);
-  resolve();
-  await waiting;
-  expect(ended).toEqual(["small", "bob", "ann"]);
+  const redact = async (caller, padding) => {
+    const json = `{"structuredContent":"a@b.co"}${" ".repeat(padding)}`;
+    await jobs.run(caller, "redact", json, { rules: ["email"], credentials: [] });
+    ended.push(caller);
+  };
+  // Less than any process takes.
+  memory.limit = 30 * 2 ** 20;
+  const large = redact("ann", 600_000);
+  try {
+    await redact("bob", 0);
+    await until(() => collect.mock.calls.length >= 3);
+    expect(ended).toEqual(["bob"]);
+  } finally {
+    memory.limit = limit;
+    collect.mockRestore();
+  }
+  await large;
+  expect(ended).toEqual(["bob", "ann"]);
 });
