@@ -14,14 +14,20 @@ export async function until(condition, what = String(condition), timeoutMs = 20_
   throw new Error(`Timed out waiting for ${what}`, { cause: last });
 }
 
-const givenPorts = new Set();
+// Below the ports that Linux gives to any socket that names none, and with a range for each worker of `bun test`.
+const PORTS = 2000;
+const FIRST_PORT = 12_000 + (Number(process.env.BUN_TEST_WORKER_ID ?? 0) % 9) * PORTS;
+let lastPort = Math.floor(Math.random() * PORTS);
 
-/** A loopback port that was free a moment ago, for programs that cannot listen on port 0 or must restart on one port. */
+/** A free loopback port, for programs that cannot listen on port 0 or must restart on one port. */
 export function freePort() {
-  const listener = Bun.listen({ hostname: "127.0.0.1", port: 0, socket: { data() {} } });
-  const { port } = listener;
-  listener.stop(true);
-  if (givenPorts.has(port)) return freePort();
-  givenPorts.add(port);
-  return port;
+  for (let tries = 1; ; tries++) {
+    const port = FIRST_PORT + (++lastPort % PORTS);
+    try {
+      Bun.listen({ hostname: "127.0.0.1", port, socket: { data() {} } }).stop(true);
+      return port;
+    } catch (error) {
+      if (error.code !== "EADDRINUSE" || tries === PORTS) throw error;
+    }
+  }
 }
