@@ -10,7 +10,7 @@ import type { RpcConnection } from "../rpc-connection.ts";
 export class CallerChild implements UpstreamAdapter {
   readonly era = "modern";
   readonly version = MODERN_VERSION;
-  lastUsed = Date.now();
+  lastUsed = performance.now();
   isReady = false;
   /** Why it did not start. */
   refusal: UpstreamError | undefined;
@@ -63,7 +63,7 @@ export class CallerChild implements UpstreamAdapter {
       return reply;
     } finally {
       this.#uses--;
-      this.lastUsed = Date.now();
+      this.lastUsed = performance.now();
     }
   }
 

@@ -169,7 +169,7 @@ export class SessionPool {
 
   #sweep(): void {
     const { sessionIdleTimeout } = this.context.config;
-    const before = Date.now() - sessionIdleTimeout;
+    const before = performance.now() - sessionIdleTimeout;
     const cause = `it was not used for ${formatDuration(sessionIdleTimeout)} (sessionIdleTimeout)`;
     for (const entry of this.#all) if (entry.session.idle && entry.session.lastUsed <= before) this.#end(entry, cause);
   }

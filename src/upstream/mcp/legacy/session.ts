@@ -43,7 +43,8 @@ export class LegacySession implements UpstreamAdapter, RpcHandler {
   readonly ready: Promise<LegacySession>;
   /** Why the handshake failed. */
   refusal: UpstreamError | undefined;
-  lastUsed = Date.now();
+  /** Finer than a millisecond, in which several sessions may be used. */
+  lastUsed = performance.now();
   #uses = 0;
   /** By the upstream's ids. */
   readonly #tasks = new Map<unknown, LegacyTask>();
@@ -131,7 +132,7 @@ export class LegacySession implements UpstreamAdapter, RpcHandler {
 
   #count({ method }: UpstreamCall, change: 1 | -1): void {
     this.#uses += change;
-    this.lastUsed = Date.now();
+    this.lastUsed = performance.now();
     if (isInvocation(method)) this.#router.reconsider();
   }
 
@@ -150,7 +151,7 @@ export class LegacySession implements UpstreamAdapter, RpcHandler {
   #follow(created: JsonObject, call: UpstreamCall, progressToken?: number): UpstreamReply | UpstreamError {
     const task = new LegacyTask(this.context, this.connection, call, created, progressToken, () => {
       this.#tasks.delete(created.taskId);
-      this.lastUsed = Date.now();
+      this.lastUsed = performance.now();
     });
     this.#tasks.set(created.taskId, task);
     return task.start();
