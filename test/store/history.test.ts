@@ -109,11 +109,7 @@ test("in a small Redis it takes a tenth, and gives that up when others need the 
   for (const turn of range(0, 5)) await write(writer, turn * 300, turn * 300 + 300, more);
   expect((await all(store)).length).toBeWithin(90, 105);
 
-  await redis.client.config(
-    "SET",
-    "maxmemory",
-    String(Math.round(1.1 * Number(/used_memory:(\d+)/.exec(await redis.client.info("memory"))[1]))),
-  );
+  await redis.client.setrange("others", 6_200_000, "x");
   await until(async () => {
     await write(writer, 0, 1, more);
     return (await all(store)).length < 30;
