@@ -115,7 +115,7 @@ export interface Meter {
   charge(charge: Charge): Promise<ChargeResult>;
   /** For a charge that was rejected with `StoreUnavailable`: decides without the store, which gets the charge later. */
   chargeAlone(charge: Charge): ChargeResult;
-  /** Whether charges or refunds wait for the store to return, and would be lost if this process ended now. */
+  /** Whether charges, refunds or counts to write back wait for the store to return, and would be lost if this process ended now. */
   readonly owesWrites: boolean;
   /** Never fails. Refunds, records and releases are kept while the store is down, and are done once when it returns. */
   submit(update: MeterUpdate): void;

@@ -106,6 +106,10 @@ export class KnownCounts {
     return this.#news.counts.size + this.#news.rows.size > 0;
   }
 
+  get isEmpty(): boolean {
+    return this.#counts.size + this.#rows.size === 0;
+  }
+
   has(key: string): boolean {
     return this.#counts.get(key) !== undefined;
   }

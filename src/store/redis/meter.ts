@@ -86,6 +86,8 @@ export class RedisMeter implements Meter {
   }
 
   get owesWrites(): boolean {
+    // A Redis that returns may have lost counts of which this replica has the only copy.
+    if ((!this.connection.up || this.#roster.holdsQueries) && !this.#known.isEmpty) return true;
     return !this.#roster.isSettled && this.#recovery.isBehind;
   }
 
