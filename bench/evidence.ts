@@ -4,7 +4,7 @@ import { Audit } from "../src/telemetry/audit.ts";
 import { MAIN, writeConfig } from "../test/support/proxy.ts";
 import { scratchDir } from "../test/support/scratch.ts";
 import { compareCpu } from "./history.ts";
-import { COST_HEADER, costOf, printTable } from "./measure.ts";
+import { COST_HEADER, costCells, costOf, printTable } from "./measure.ts";
 
 const LINES = 1_000_000;
 const SECRET = "k".repeat(32);
@@ -36,7 +36,7 @@ export async function verify(): Promise<void> {
     ["audit", "verify", "--config", config],
     ["calls", "--outcome", "error"],
   ])
-    rows.push([args[0], ...(await costOf([process.execPath, MAIN, ...args, file])).cost]);
+    rows.push([args[0], ...costCells(await costOf([process.execPath, MAIN, ...args, file]))]);
   const title = `Reading a million chained lines (${Math.round(Bun.file(file).size / 1e6)} MB)`;
   printTable(title, ["Command", ...COST_HEADER], rows);
 }

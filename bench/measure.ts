@@ -46,22 +46,28 @@ export function residentMib(pid: number, parentCommand = ""): number {
   }
 }
 
-export const COST_HEADER = ["Time (s)", "CPU (s)", "Peak memory (MB)"];
-
-/** Runs a command to its end. The peak is sampled, since a child's `maxRSS` starts at its parent's. */
-export async function costOf(command: string[]): Promise<{ stdout: string; cost: string[] }> {
+/** Runs a command to its end. It must succeed, and print `expected`. */
+export async function costOf(command: string[], expected = "", env = process.env) {
   const began = performance.now();
-  const child = Bun.spawn(command);
+  const child = Bun.spawn(command, { env, stderr: "pipe" });
+  const ending = Promise.all([child.stdout.text(), child.stderr.text(), child.exited]);
+  // The peak in its resource usage is at least that of this process, from which it was forked.
   let peakMib = 0;
-  const sampling = setInterval(() => {
-    peakMib = Math.max(peakMib, residentMib(child.pid));
-  }, 10);
-  const [stdout, status] = await Promise.all([child.stdout.text(), child.exited]);
-  clearInterval(sampling);
-  if (status !== 0) throw new Error(`${command.join(" ")} failed: ${stdout}`);
-  const seconds = [(performance.now() - began) / 1000, Number(child.resourceUsage().cpuTime.total) / 1e6];
-  return { stdout, cost: [...seconds.map((each) => each.toFixed(1)), ((peakMib * 2 ** 20) / 1e6).toFixed(0)] };
+  for (; child.exitCode === null && !child.signalCode; await Bun.sleep(5))
+    peakMib = await Promise.try(statusMib, child.pid, "VmHWM").catch(() => peakMib);
+  const [stdout, stderr, code] = await ending;
+  if (code !== 0 || !stdout.includes(expected))
+    throw new Error(`${command.join(" ")} ended with ${code}: ${stdout.slice(0, 1000)}${stderr.slice(0, 1000)}`);
+  const cpuMs = Number(child.resourceUsage().cpuTime.total) / 1000;
+  return { ms: performance.now() - began, cpuMs, peakMb: (peakMib * 2 ** 20) / 1e6 };
 }
+
+export const COST_HEADER = ["Time (s)", "CPU (s)", "Peak memory (MB)"];
+export const costCells = ({ ms, cpuMs, peakMb }): string[] => [
+  (ms / 1000).toFixed(1),
+  (cpuMs / 1000).toFixed(1),
+  peakMb.toFixed(0),
+];
 
 export const quantile = (values: number[], share: number): number =>
   values.toSorted((a, b) => a - b)[Math.floor((values.length - 1) * share)];

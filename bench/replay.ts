@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { MAIN, writeConfig } from "../test/support/proxy.ts";
 import { seeded } from "../test/support/random.ts";
 import { scratchDir } from "../test/support/scratch.ts";
-import { COST_HEADER, costOf, printTable, QUICK } from "./measure.ts";
+import { COST_HEADER, costCells, costOf, printTable, QUICK } from "./measure.ts";
 
 const LINES = QUICK ? 100_000 : 1_000_000;
 
@@ -41,7 +41,6 @@ export async function replay(): Promise<void> {
     await writer.write(`${JSON.stringify(line)}\n`);
   }
   await writer.end();
-  const { stdout, cost } = await costOf([process.execPath, MAIN, "replay", "--config", writeConfig(CONFIG), file]);
-  if (!stdout.includes(`Replayed ${LINES} calls`)) throw new Error(`replay did not read every line: ${stdout}`);
-  printTable(`Replaying ${LINES} lines`, COST_HEADER, [cost]);
+  const command = [process.execPath, MAIN, "replay", "--config", writeConfig(CONFIG), file];
+  printTable(`Replaying ${LINES} lines`, COST_HEADER, [costCells(await costOf(command, `Replayed ${LINES} calls`))]);
 }

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { ADMIN_TOKEN } from "../../test/support/admin.ts";
 import { scratchDir } from "../../test/support/scratch.ts";
-import { statusMib } from "../measure.ts";
+import { costOf } from "../measure.ts";
 import type { Deployment } from "./deployment.ts";
 import { newKey } from "./requests.ts";
 
@@ -57,14 +57,6 @@ const WORDS: Record<string, (site: Deployment) => Promise<string> | string> = {
 export async function runCommand(site: Deployment, command: string) {
   const args = await Promise.all(command.split(" ").map((word) => WORDS[word]?.(site) ?? word));
   const env = { ...process.env, SWITCHYARD_CONFIG: site.file, SWITCHYARD_ADMIN_TOKEN: ADMIN_TOKEN };
-  const child = Bun.spawn([process.execPath, site.main, ...args], { env, stderr: "pipe" });
-  const ending = Promise.all([child.stdout.text(), child.stderr.text(), child.exited]);
-  // The peak in its resource usage is at least that of this process, from which it was forked.
-  let peakMib = 0;
-  for (; child.exitCode === null && !child.signalCode; await Bun.sleep(5))
-    peakMib = await Promise.try(statusMib, child.pid, "VmHWM").catch(() => peakMib);
-  const [stdout, stderr, code] = await ending;
-  if (code !== 0 || !stdout.includes(COMMANDS[command]))
-    throw new Error(`${command} ended with ${code}: ${stdout.slice(0, 1000)}${stderr.slice(0, 1000)}`);
-  return { cpuMs: Number(child.resourceUsage().cpuTime.total) / 1000, other: (peakMib * 2 ** 20) / 1e6 };
+  const { cpuMs, peakMb } = await costOf([process.execPath, site.main, ...args], COMMANDS[command], env);
+  return { cpuMs, other: peakMb };
 }
